@@ -1,0 +1,46 @@
+# Build through pip: build_support/ chooses the back ends and finds the CUDA compiler.
+cmake_minimum_required(VERSION 3.26)
+project(jax_spgpu LANGUAGES CXX)
+
+option(JAX_SPGPU_CUDA "Build the CUDA module too" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+find_package(Threads REQUIRED)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
+  OUTPUT_VARIABLE JAXLIB_DIR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+
+function(add_backend name)
+  nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN})
+  target_include_directories(${name} PRIVATE csrc)
+  target_include_directories(${name} SYSTEM PRIVATE "${JAXLIB_DIR}/include")
+  target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+  install(TARGETS ${name} LIBRARY DESTINATION jax_spgpu)
+endfunction()
+
+add_backend(_cpu
+  csrc/cpu/product.cc csrc/cpu/slots.cc csrc/cpu/backend.cc csrc/cpu/module.cc
+  csrc/analysis/analysis.cc csrc/analysis/blocks.cc csrc/analysis/plan.cc)
+target_link_libraries(_cpu PRIVATE Threads::Threads)
+
+if(JAX_SPGPU_CUDA)
+  # Machine code for each generation from Turing on, and PTX for those to come.
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 100-real 120-real)
+  endif()
+  # PyPI's nvcc looks for its libraries in lib64, but they are in lib.
+  cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH CUDA_BIN)
+  set(CMAKE_CUDA_FLAGS_INIT "-L\"${CUDA_BIN}/../lib\"")
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  enable_language(CUDA)
+
+  add_backend(_cuda csrc/cuda/product.cu csrc/cuda/slots.cu csrc/cuda/module.cc)
+  set_target_properties(_cuda PROPERTIES CUDA_VISIBILITY_PRESET hidden)
+  target_compile_options(_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--threads=0>")
+endif()

@@ -1,0 +1,22 @@
+// From CSR arrays to both directions of packed HELL.
+#pragma once
+
+#include "analysis/plan.h"
+
+namespace spgpu {
+
+struct Pattern {
+  Sizes sizes;
+  Array<u32> words;
+};
+
+struct Analysis {
+  Array<char> packed;
+  Pattern forward, transposed;
+};
+
+// `csr` must be valid, with sorted rows. Each of its values has `width` bytes. The result does
+// not depend on the number of threads.
+Analysis analyse(const Csr& csr, const void* values, size_t width);
+
+}  // namespace spgpu

@@ -1,0 +1,84 @@
+#include "analysis/blocks.h"
+
+#include <cstring>
+#include <functional>
+#include <unordered_map>
+
+namespace spgpu {
+namespace {
+
+struct HashedBlock {
+  std::string_view bytes;
+  size_t hash;
+
+  bool operator==(const HashedBlock& other) const { return bytes == other.bytes; }
+  struct Hash {
+    size_t operator()(const HashedBlock& block) const noexcept { return block.hash; }
+  };
+};
+
+bool same_columns(const Csr& csr, Run a, Run b) {
+  if (a.length != b.length) return false;
+  const u32 *left = csr.indices + a.start, *right = csr.indices + b.start;
+  return a.length == 0 || (left[0] == right[0] && std::equal(left, left + a.length, right));
+}
+
+// Fills in all of the header but `block`, and writes the offsets to `out`.
+std::string_view encode_hack(const Csr& csr, const Plan& plan, const PlannedHack& hack,
+                             HackHeader& header, void* out) {
+  Run leaders[kLanes];
+  u32 count = 0, lowest = kNone, highest = 0;
+  header = {hack.first_line, 0, 0, hack.spread, 0, 0};
+  for (u32 seat = 0; seat < kLanes >> hack.spread; ++seat) {
+    const Run run = plan.run(csr, hack, seat);
+    if (count > 0 && same_columns(csr, leaders[count - 1], run)) continue;
+    leaders[count++] = run;
+    header.leaders |= 1u << seat;
+    if (run.length == 0) continue;
+    lowest = std::min(lowest, csr.indices[run.start]);
+    highest = std::max(highest, csr.indices[run.start + run.length - 1]);
+  }
+  const u32 base = header.base = std::min(lowest, highest);
+  header.wide = highest - base >= kNarrowPadding;
+
+  const u32 stride = count << hack.spread;
+  const size_t bytes = ceil_div(hack.depth * stride << (1 + header.wide), kIndexUnit) * kIndexUnit;
+  std::memset(out, 0xff, bytes);
+  const auto write = [&](auto* offsets) {
+    for (u32 i = 0; i < count; ++i) {
+      const u32* columns = csr.indices + leaders[i].start;
+      deal(offsets + (i << hack.spread), stride, hack.spread, leaders[i].length,
+           [&](u32 rank) { return columns[rank] - base; });
+    }
+  };
+  header.wide ? write(static_cast<u32*>(out)) : write(static_cast<u16*>(out));
+  return {static_cast<const char*>(out), bytes};
+}
+
+}  // namespace
+
+Blocks encode_blocks(const Csr& csr, const Plan& plan, u32* scratch) {
+  const size_t hacks = plan.hacks.size();
+  Blocks blocks{std::vector<HackHeader>(hacks + 1), std::vector<std::string_view>(hacks)};
+  blocks.headers.back().first_line = plan.slots / kLanes;
+
+  std::vector<HashedBlock> encoded(hacks);
+  parallel_for(threads_for(plan.slots), hacks, [&](size_t h) {
+    const PlannedHack& hack = plan.hacks[h];
+    const auto bytes =
+        encode_hack(csr, plan, hack, blocks.headers[h], scratch + hack.first_line * kLanes);
+    encoded[h] = {bytes, std::hash<std::string_view>()(bytes)};
+  });
+
+  std::unordered_map<HashedBlock, u32, HashedBlock::Hash> places(hacks);
+  for (size_t h = 0; h < hacks; ++h) {
+    const auto [place, is_new] = places.try_emplace(encoded[h], blocks.units);
+    blocks.headers[h].block = place->second;
+    if (!is_new) continue;
+    blocks.distinct[h] = encoded[h].bytes;
+    blocks.units += encoded[h].bytes.size() / kIndexUnit;
+  }
+  return blocks;
+}
+
+}  // namespace spgpu

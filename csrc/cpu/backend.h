@@ -1,0 +1,71 @@
+// The CPU's loops, on XLA's thread pool.
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+
+#include "cpu/multiply.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace spgpu {
+
+class Cpu {
+ public:
+  using Context = xla::ffi::ThreadPool;
+
+  static auto bind() { return xla::ffi::Ffi::Bind().Ctx<Context>(); }
+  static std::initializer_list<xla::ffi::Traits> traits() { return {}; }
+
+  explicit Cpu(Context& pool) : pool_(pool) {}
+
+  template <class Operation>
+  void for_each_element(i64 members, i64 count, const Operation& operation) const {
+    parallel_for(members, count, count, [&](i64 member, i64 begin, i64 end) {
+      for (i64 index = begin; index < end; ++index) operation(member, index);
+    });
+  }
+
+  // `cost` is the work of one slot, in multiplications.
+  template <class View, class Operation>
+  void for_each_slot(const View& views, i64 members, i64 cost, const Operation& operation) const {
+    constexpr bool in_one_part = requires { Operation::kSlotsCollide; };
+    const i64 parts = in_one_part ? 1 : views.hacks;
+    parallel_for(members, parts, views.slots * cost, [&](i64 member, i64 begin, i64 end) {
+      const View view = member_of(views, member);
+      const Operation local = operation;  // which no store can alias
+      for (u32 h = begin; h < (in_one_part ? view.hacks : end); ++h) {
+        const Hack hack = view.hack(h);
+        for (u32 lane = 0; lane < hack.lanes; ++lane) {
+          walk_lane(view, h, hack, lane, 0, 1, [&](Slot slot) { local(member, slot); });
+        }
+      }
+    });
+  }
+
+  template <class View, class V, class X>
+  void multiply(const View& views, i64 members, const Product<V, X>& product) const {
+    const i64 columns = product.columns;
+    const i64 work = (i64{views.slots} + views.rows) * columns;
+    parallel_for(members, views.hacks, work, [&](i64 member, i64 begin, i64 end) {
+      multiply_hacks(member_of(views, member), member, begin, end, product);
+    });
+    if constexpr (!std::is_same_v<View, Ell>) {
+      for_each_element(members, views.split_rows * columns, [&](i64 member, i64 index) {
+        const View view = member_of(views, member);
+        const i64 row = index / columns, column = index % columns;
+        const auto sum = product.sum_pieces(view, member, row, column, 0, 1);
+        product.deliver_split_row(view, member, row, column, sum);
+      });
+    }
+  }
+
+ private:
+  // Covers items [0, count) of every member with calls `run(member, begin, end)`. `work` is one
+  // member's, in multiplications.
+  void parallel_for(i64 members, i64 count, i64 work,
+                    const std::function<void(i64, i64, i64)>& run) const;
+
+  Context& pool_;
+};
+
+}  // namespace spgpu

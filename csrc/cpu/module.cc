@@ -1,0 +1,76 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <array>
+#include <stdexcept>
+
+#include "analysis/analysis.h"
+#include "handlers/targets.h"
+#include "scalars.h"
+
+namespace nb = nanobind;
+
+namespace spgpu {
+
+class Cpu;
+
+namespace {
+
+using Indices = nb::ndarray<const std::int32_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Bytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+template <class Element, class T>
+nb::object to_numpy(Array<T> array) {
+  const size_t count = array.size() * sizeof(T) / sizeof(Element);
+  void* data = array.release();
+  const nb::capsule owner(data, [](void* memory) noexcept { std::free(memory); });
+  return nb::cast(nb::ndarray<nb::numpy, Element>(data, {count}, owner));
+}
+
+// The fields of Python's `Walk`.
+nb::tuple describe(const Sizes& sizes) {
+  nb::list fields;
+  for (const i64 field : same_bits<std::array<i64, sizeof sizes / 8>>(sizes)) fields.append(field);
+  return nb::make_tuple(nb::tuple(fields), Sections(sizes).words, sizes.pieces);
+}
+
+nb::tuple describe_ell(i64 rows, i64 columns, i64 depth, i64 entries, bool has_starts) {
+  Sizes sizes{};
+  sizes.rows = rows;
+  sizes.columns = columns;
+  sizes.entries = entries;
+  sizes.slots = sizes.packed_slots = rows * depth;
+  sizes.hacks = ceil_div(rows, kLanes);
+  sizes.depth = depth;
+  sizes.has_starts = has_starts;
+  return describe(sizes);
+}
+
+// Takes valid CSR arrays with sorted rows. Returns the packed bytes, then each direction's
+// description and words.
+nb::tuple analyse_hell(u32 columns, Indices starts, Indices indices, Bytes values, size_t width) {
+  if (starts.size() == 0 || values.size() != indices.size() * width) {
+    throw std::invalid_argument("the CSR arrays do not fit together");
+  }
+  const Csr csr{u32(starts.size() - 1), columns, reinterpret_cast<const u32*>(starts.data()),
+                reinterpret_cast<const u32*>(indices.data())};
+  Analysis analysis = [&] {
+    const nb::gil_scoped_release unlocked;
+    return analyse(csr, values.data(), width);
+  }();
+  const auto export_pattern = [](Pattern& pattern) {
+    return nb::make_tuple(describe(pattern.sizes), to_numpy<std::int32_t>(std::move(pattern.words)));
+  };
+  return nb::make_tuple(to_numpy<std::uint8_t>(std::move(analysis.packed)),
+                        export_pattern(analysis.forward), export_pattern(analysis.transposed));
+}
+
+}  // namespace
+}  // namespace spgpu
+
+NB_MODULE(_cpu, module) {
+  module.def("targets", &spgpu::targets<spgpu::Cpu>);
+  module.def("describe_ell", &spgpu::describe_ell);
+  module.def("analyse_hell", &spgpu::analyse_hell);
+  module.attr("MAX_COUNT") = spgpu::kMaxCount;
+}

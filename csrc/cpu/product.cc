@@ -1,0 +1,5 @@
+#include "handlers/product.h"
+
+#include "cpu/backend.h"
+
+template XLA_FFI_Error* spgpu::product_target<spgpu::Cpu>(XLA_FFI_CallFrame*);

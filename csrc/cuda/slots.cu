@@ -1,0 +1,7 @@
+#include "handlers/slots.h"
+
+#include "cuda/backend.cuh"
+
+template XLA_FFI_Error* spgpu::sample_target<spgpu::Cuda>(XLA_FFI_CallFrame*);
+template XLA_FFI_Error* spgpu::relayout_target<spgpu::Cuda>(XLA_FFI_CallFrame*);
+template XLA_FFI_Error* spgpu::locate_target<spgpu::Cuda>(XLA_FFI_CallFrame*);

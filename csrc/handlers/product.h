@@ -1,0 +1,89 @@
+// The handler of the product, for any back end.
+#pragma once
+
+#include "handlers/operands.h"
+
+namespace spgpu {
+
+// `scaling` is empty, or alpha, or alpha, beta and y.
+template <class X>
+Output<X> read_output(const Members& members, ffi::AnyBuffer out, ffi::RemainingArgs scaling,
+                      i64 rows, i64 columns) {
+  const auto operand = [&](size_t i) {
+    auto buffer = scaling.get<ffi::AnyBuffer>(i);
+    require(buffer.has_value(), "beta comes with y");
+    return *buffer;
+  };
+  Output<X> output{members.typed<X>(out, {rows, columns}), {}, {}, {}};
+  if (scaling.size() > 0) output.alpha = members.typed<const SumOf<X>>(operand(0), {1});
+  if (scaling.size() > 1) {
+    output.beta = members.typed<const SumOf<X>>(operand(1), {1});
+    output.y = members.typed<const X>(operand(2), {rows, columns});
+  }
+  return output;
+}
+
+template <class Backend, class V, class X>
+void scatter(const Backend& backend, const Ell& view, i64 members, const Product<V, X>& product) {
+  const i64 sums = view.columns * product.columns;
+  backend.for_each_element(members, sums + 1, Clear<SumOf<X>>{product.partials});
+  backend.for_each_slot(view, members, product.columns, Scatter<V, X>{product, sums});
+  backend.for_each_element(members, sums, StoreScattered<X>{product.output, product.partials, sums});
+}
+
+// `scatters` asks for the transposed product of an ELL matrix.
+template <class Backend>
+ffi::Error product_handler(typename Backend::Context context, ffi::AnyBuffer pattern,
+                           ffi::AnyBuffer values, ffi::AnyBuffer x, ffi::RemainingArgs scaling,
+                           ffi::Result<ffi::AnyBuffer> out, ffi::Result<ffi::AnyBuffer> workspace,
+                           ffi::Span<const i64> layout, bool conjugate, bool scatters) {
+  return reporting_errors([&] {
+    const Backend backend(context);
+    const Sizes sizes = read_sizes(layout);
+    require(!(scatters && sizes.is_hell), "only ELL scatters");
+    const i64 x_rows = scatters ? sizes.rows : sizes.columns;
+    const i64 out_rows = scatters ? sizes.columns : sizes.rows;
+    const i64 workspace_rows = scatters ? out_rows + 1 : sizes.pieces;
+
+    Members::for_each(*out, 2, [&](const Members& members) {
+      with_types(values.element_type(), x.element_type(), [&]<class V, class X>(V, X) {
+        const i64 columns = out->dimensions().back();
+        const Product<V, X> product{members.typed<const V>(values, {sizes.packed_slots}),
+                                    members.typed<const X>(x, {x_rows, columns}),
+                                    read_output<X>(members, *out, scaling, out_rows, columns),
+                                    members.typed<SumOf<X>>(*workspace, {workspace_rows, columns}),
+                                    columns,
+                                    conjugate};
+        if (scatters) {
+          return scatter(backend, members.view<Ell>(sizes, pattern), members.count(), product);
+        }
+        members.with_view(sizes, pattern, [&](const auto& view) {
+          if (sizes.skips_rows) {
+            backend.for_each_element(members.count(), out_rows * columns,
+                                     StoreEmptyRows<X>{product.output});
+          }
+          backend.multiply(view, members.count(), product);
+        });
+      });
+    });
+  });
+}
+
+template <class Backend>
+XLA_FFI_Error* product_target(XLA_FFI_CallFrame* frame) {
+  static const auto* handler = Backend::bind()
+                                   .template Arg<ffi::AnyBuffer>()
+                                   .template Arg<ffi::AnyBuffer>()
+                                   .template Arg<ffi::AnyBuffer>()
+                                   .RemainingArgs()
+                                   .template Ret<ffi::AnyBuffer>()
+                                   .template Ret<ffi::AnyBuffer>()
+                                   .template Attr<ffi::Span<const i64>>("layout")
+                                   .template Attr<bool>("conjugate")
+                                   .template Attr<bool>("scatters")
+                                   .To(product_handler<Backend>, Backend::traits())
+                                   .release();
+  return handler->Call(frame);
+}
+
+}  // namespace spgpu

@@ -1,0 +1,259 @@
+// The ELL and HELL layouts and the walk along a row, for the analysis and both back ends.
+//
+// Both formats cut the matrix into hacks. A hack is `depth` lines of 32 slots, and a lane is one
+// slot of every line. Slots hold values, in the array that Python calls `packed`; everything else
+// is in one array of 32-bit words, the pattern. A pattern comes from user code and may hold
+// anything, so each view checks what it reads from it against `Sizes`, which the handler has
+// checked against the buffers.
+#pragma once
+
+#include "portability.h"
+
+namespace spgpu {
+
+inline constexpr u32 kLanes = 32;
+inline constexpr u32 kMaxSpread = 5;  // 1 << kMaxSpread == kLanes
+inline constexpr u32 kNone = ~0u;     // no row, or no column: int32's -1
+inline constexpr i64 kMaxCount = 0x7fffffff;
+
+// Raise this with any change to HELL's words or slot order. It sets the pattern's length modulo
+// 32, so a checkpoint of another version's leaves fails on their shape.
+inline constexpr i64 kHellVersion = 1;
+
+// The static description of one direction of a matrix. Python holds it as an opaque tuple.
+struct Sizes {
+  i64 is_hell;
+  i64 rows, columns, entries;
+  i64 slots;         // in this direction's hacks
+  i64 packed_slots;  // in the array of values, which follows the forward direction
+  i64 hacks;
+  i64 depth;       // of the deepest hack
+  i64 has_starts;  // CSR positions are stored
+  // The rest is zero for ELL.
+  i64 lists_rows;   // else hack h holds rows 32 h to 32 h + 31
+  i64 skips_rows;   // empty rows belong to no hack
+  i64 has_map;      // the transposed direction, whose slots point into `packed`
+  i64 pieces;       // the first hacks, each a piece of a split row
+  i64 split_rows;   // the rows that those pieces add up to
+  i64 index_units;  // of kIndexUnit bytes
+};
+
+inline constexpr u32 kIndexUnit = 32;
+inline constexpr u32 kNarrowPadding = 0xffff;
+
+struct alignas(16) HackHeader {
+  u32 first_line;  // the next header's ends the hack
+  u32 block : 28;  // where its column offsets start, in index units; equal blocks are shared
+  u32 wide : 1;    // offsets have 32 bits, else 16; all ones marks padding
+  u32 spread : 3;  // each row is dealt round over 1 << spread neighbouring lanes
+  u32 base;        // the column that offsets count from
+  u32 leaders;     // bit r is clear if row r of the hack reuses the offsets of row r - 1
+};
+
+// Where each part of a pattern starts, in words. ELL's column indices or HELL's headers are first.
+struct Sections {
+  u64 starts;  // 32 a hack: the CSR position of the first entry of each of its rows
+  u64 rows;    // 32 a hack: which rows those are
+  u64 splits;  // the first piece of each split row, then the count of pieces
+  u64 map;     // one a slot: its place in `packed`
+  u64 blocks;
+  u64 words;  // the whole length
+
+  explicit Sections(const Sizes& s) : rows(), splits(), map(), blocks() {
+    if (!s.is_hell) {
+      starts = s.slots;
+      words = starts + (s.has_starts ? s.rows : 0);
+      return;
+    }
+    const auto aligned = [](u64 count) { return ceil_div(count, kLanes) * kLanes; };
+    starts = aligned((s.hacks + 1) * sizeof(HackHeader) / 4);
+    rows = starts + s.hacks * kLanes;
+    splits = rows + (s.lists_rows ? s.hacks * kLanes : 0);
+    map = splits + (s.pieces ? aligned(s.split_rows + 1) : 0);
+    blocks = map + (s.has_map ? s.slots : 0);
+    words = blocks + aligned(s.index_units * kIndexUnit / 4) + 4 * kHellVersion;
+  }
+};
+
+// Where a row's entry number `rank` is, from the row's first lane, in lines `stride` apart.
+SPGPU_INLINE u32 place_of_rank(u32 rank, u32 spread, u32 stride) {
+  return (rank >> spread) * stride + (rank & ((1u << spread) - 1));
+}
+
+// One hack of either format, safe to walk.
+struct Hack {
+  u32 depth;
+  u32 lanes;  // fewer than 32 only in ELL's last hack
+  u32 first_slot, slot_stride;
+  u32 spread, leaders;
+  u32 base;
+  u32 limit;  // offsets below it are entries: the one test for padding and for bounds
+  const void* block;
+  u32 block_stride;
+  bool wide;
+
+  SPGPU_INLINE u32 slot(u32 line, u32 lane) const { return first_slot + line * slot_stride + lane; }
+
+  // Which of the hack's rows a lane works on, and which of that row's lanes it is.
+  SPGPU_INLINE u32 seat(u32 lane) const { return lane >> spread; }
+  SPGPU_INLINE u32 turn(u32 lane) const { return lane & ((1u << spread) - 1); }
+
+  // How many entries of its row come before a slot, within this hack.
+  SPGPU_INLINE u32 rank(u32 line, u32 lane) const { return (line << spread) + turn(lane); }
+
+  // Where a lane finds its offset in each line of the block.
+  SPGPU_INLINE u32 block_lane(u32 lane) const {
+    if (leaders == kNone) return lane;
+    return ((count_bits(leaders << (31 - seat(lane))) - 1) << spread) + turn(lane);
+  }
+
+  // Calls `walk` with the block as an array of its own index type.
+  template <class Walk>
+  SPGPU_INLINE void with_offsets(Walk&& walk) const {
+    if (wide) {
+      walk(static_cast<const u32*>(block));
+    } else {
+      walk(static_cast<const u16*>(block));
+    }
+  }
+};
+
+// What the two views share. `words_stride` leads to the next member of a stack of patterns.
+struct PatternView {
+  const u32* words;
+  i64 words_stride;
+  Sections at;
+  u32 rows, columns, entries, slots, packed_slots, hacks, depth;
+
+  PatternView(const Sizes& s, const u32* words, i64 words_stride)
+      : words(words),
+        words_stride(words_stride),
+        at(s),
+        rows(s.rows),
+        columns(s.columns),
+        entries(s.entries),
+        slots(s.slots),
+        packed_slots(s.packed_slots),
+        hacks(s.hacks),
+        depth(s.depth) {}
+};
+
+template <class View>
+SPGPU_INLINE View member_of(View view, i64 member) {
+  view.words += member * view.words_stride;
+  return view;
+}
+
+// Classic ELL: entry k of row i is in slot k * rows + i, and so is its column, or -1.
+struct Ell : PatternView {
+  static constexpr bool kMapped = false;
+  static constexpr u32 pieces = 0;
+
+  using PatternView::PatternView;
+
+  SPGPU_INLINE Hack hack(u32 h) const {
+    const u32 first = h * kLanes;
+    return {depth, lesser(kLanes, rows - first), first, rows, 0,   kNone,
+            0,     columns,                      words + first, rows, true};
+  }
+  SPGPU_INLINE u32 row(u32 h, u32 seat) const { return h * kLanes + seat; }
+  SPGPU_INLINE u32 start(u32 h, u32 seat) const {
+    return at.words > at.starts ? words[at.starts + row(h, seat)] : row(h, seat) * depth;
+  }
+  SPGPU_INLINE u32 packed_slot(u32 slot) const { return slot; }
+
+  // Traced indices reach the kernel unchecked, so one that is no entry may be no padding either.
+  SPGPU_INLINE static bool is_stray(u32 offset) { return offset != kNone; }
+};
+
+// Packed HELL. `Mapped` is the transposed direction.
+template <bool Mapped>
+struct Hell : PatternView {
+  static constexpr bool kMapped = Mapped;
+
+  u32 pieces, split_rows, index_units;
+  bool lists_rows;
+
+  Hell(const Sizes& s, const u32* words, i64 words_stride)
+      : PatternView(s, words, words_stride),
+        pieces(s.pieces),
+        split_rows(s.split_rows),
+        index_units(s.index_units),
+        lists_rows(s.lists_rows) {}
+
+  SPGPU_INLINE const HackHeader* headers() const {
+    return reinterpret_cast<const HackHeader*>(words);
+  }
+
+  SPGPU_INLINE Hack hack(u32 h) const {
+    const HackHeader header = headers()[h];
+    const u32 end_line = headers()[h + 1].first_line;
+    const u32 lines = end_line - header.first_line;
+    const u32 spread = lesser<u32>(header.spread, kMaxSpread);
+    const u32 leaders = header.leaders | 1;
+    const u32 stride = lesser(count_bits(leaders) << spread, kLanes);
+    const u64 block = u64{header.block} * kIndexUnit;
+    const u64 block_end = block + u64{lines} * (stride << (1 + header.wide));
+    const bool sound = (header.first_line <= end_line) & (end_line <= slots / kLanes) &
+                       (block_end <= u64{index_units} * kIndexUnit) & (header.base <= columns);
+    const u32 reach = columns - header.base;
+    return {sound ? lines : 0,
+            kLanes,
+            header.first_line * kLanes,
+            kLanes,
+            spread,
+            leaders,
+            header.base,
+            header.wide ? reach : lesser(reach, kNarrowPadding),
+            reinterpret_cast<const char*>(words + at.blocks) + block,
+            stride,
+            header.wide != 0};
+  }
+
+  // A result of `rows` or more means that the seat is empty.
+  SPGPU_INLINE u32 row(u32 h, u32 seat) const {
+    return lists_rows ? words[at.rows + u64{h} * kLanes + seat] : h * kLanes + seat;
+  }
+  SPGPU_INLINE u32 start(u32 h, u32 seat) const {
+    return words[at.starts + u64{h} * kLanes + seat];
+  }
+  SPGPU_INLINE u32 first_piece(u32 split_row) const {
+    return lesser(words[at.splits + split_row], pieces);
+  }
+  SPGPU_INLINE u32 packed_slot(u32 slot) const {
+    return Mapped ? lesser(words[at.map + slot], packed_slots - 1) : slot;
+  }
+  SPGPU_INLINE static bool is_stray(u32) { return false; }
+};
+
+// One slot, as the operations that treat slots one by one see it.
+struct Slot {
+  u32 packed;    // its place in the array of values
+  u32 row;       // kNone in an empty seat
+  u32 column;    // kNone for padding
+  u32 position;  // in CSR order; unchecked
+  bool stored;   // an entry, within the matrix
+
+  SPGPU_INLINE bool is_stray() const { return !stored && column != kNone; }
+};
+
+// Visits lines `first`, `first + step`, ... of one lane.
+template <class View, class Visit>
+SPGPU_INLINE void walk_lane(const View& view, u32 h, const Hack& hack, u32 lane, u32 first,
+                            u32 step, Visit&& visit) {
+  const u32 row = lesser(view.row(h, hack.seat(lane)), view.rows);
+  const u32 start = view.start(h, hack.seat(lane));
+  const u32 limit = row < view.rows ? hack.limit : 0;
+  hack.with_offsets([&](const auto* offsets) {
+    offsets += hack.block_lane(lane);
+    for (u32 line = first; line < hack.depth; line += step) {
+      const u32 offset = offsets[line * hack.block_stride];
+      const bool stored = offset < limit;
+      visit(Slot{view.packed_slot(hack.slot(line, lane)), row < view.rows ? row : kNone,
+                 stored || View::is_stray(offset) ? hack.base + offset : kNone,
+                 start + hack.rank(line, lane), stored});
+    }
+  });
+}
+
+}  // namespace spgpu

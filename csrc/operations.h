@@ -1,0 +1,196 @@
+// What each operation computes. A back end supplies the loops that run them.
+//
+// Dense operands are row-major with `columns` columns. An operation runs over several members of
+// a batch at once.
+#pragma once
+
+#include "layout.h"
+#include "scalars.h"
+
+namespace spgpu {
+
+// An operand of a batch. A stride of zero shares it among the members.
+template <class T>
+struct Batched {
+  T* data = nullptr;
+  i64 stride = 0;
+
+  SPGPU_INLINE T* operator[](i64 member) const { return data + member * stride; }
+};
+
+// out = alpha * sum + beta * y, where alpha and y are optional.
+template <class X>
+struct Output {
+  using Sum = SumOf<X>;
+
+  Batched<X> out;
+  Batched<const Sum> alpha, beta;
+  Batched<const X> y;
+
+  SPGPU_INLINE void store(i64 member, i64 index, Sum sum) const {
+    if (alpha.data) sum = *alpha[member] * sum;
+    // As in BLAS, y is not read when beta is zero.
+    if (y.data && !(*beta[member] == Sum{})) sum += *beta[member] * convert<Sum>(y[member][index]);
+    out[member][index] = convert<X>(sum);
+  }
+};
+
+// The product of values of type V with a block of type X.
+template <class V, class X>
+struct Product {
+  using Sum = SumOf<X>;
+
+  Batched<const V> values;
+  Batched<const X> x;
+  Output<X> output;
+  Batched<Sum> partials;  // workspace: a row for each piece, or ELL's transposed sums
+  i64 columns;
+  bool conjugate;
+
+  SPGPU_INLINE Sum factor(V value) const { return conjugate_if(conjugate, convert<Sum>(value)); }
+
+  // Takes the sum over one row of hack `h`.
+  template <class View>
+  SPGPU_INLINE void deliver(const View& view, i64 member, u32 h, u32 row, i64 column,
+                            Sum sum) const {
+    if (h < view.pieces) {
+      partials[member][h * columns + column] = sum;
+    } else if (row < view.rows) {
+      output.store(member, row * columns + column, sum);
+    }
+  }
+
+  // Adds up every `step`th piece of a split row, from its `first`.
+  template <class View>
+  SPGPU_INLINE Sum sum_pieces(const View& view, i64 member, u32 split_row, i64 column, u32 first,
+                              u32 step) const {
+    Sum sum{};
+    const u32 end = view.first_piece(split_row + 1);
+    for (u32 h = view.first_piece(split_row) + first; h < end; h += step) {
+      sum += partials[member][h * columns + column];
+    }
+    return sum;
+  }
+
+  template <class View>
+  SPGPU_INLINE void deliver_split_row(const View& view, i64 member, u32 split_row, i64 column,
+                                      Sum sum) const {
+    const u32 row = view.row(lesser(view.first_piece(split_row), view.pieces - 1), 0);
+    if (row < view.rows) output.store(member, row * columns + column, sum);
+  }
+};
+
+// The operations below are called once an element, or once a slot.
+
+template <class T>
+struct Clear {
+  Batched<T> out;
+
+  SPGPU_INLINE void operator()(i64 member, i64 index) const { out[member][index] = T{}; }
+};
+
+template <class X>
+struct StoreEmptyRows {
+  Output<X> output;
+
+  SPGPU_INLINE void operator()(i64 member, i64 index) const { output.store(member, index, {}); }
+};
+
+// Adds atomically on a GPU. The CPU runs each member's additions on one thread.
+template <class Sum>
+SPGPU_INLINE void add_shared(Sum& total, Sum term) {
+#ifdef __CUDA_ARCH__
+  if constexpr (kIsComplex<Sum>) {
+    atomicAdd(&total.real, term.real);
+    atomicAdd(&total.imag, term.imag);
+  } else {
+    atomicAdd(&total, term);
+  }
+#else
+  total += term;
+#endif
+}
+
+// ELL's transposed product. The element after the sums turns NaN on a stray index.
+template <class V, class X>
+struct Scatter {
+  using Sum = SumOf<X>;
+  static constexpr bool kSlotsCollide = true;
+
+  Product<V, X> product;
+  i64 sum_count;
+
+  SPGPU_INLINE void operator()(i64 member, Slot slot) const {
+    Sum* sums = product.partials[member];
+    if (slot.is_stray()) add_shared(sums[sum_count], not_a_number<Sum>());
+    if (!slot.stored) return;
+    const i64 columns = product.columns;
+    const Sum factor = product.factor(product.values[member][slot.packed]);
+    const X* x = product.x[member] + slot.row * columns;
+    for (i64 c = 0; c < columns; ++c) {
+      add_shared(sums[slot.column * columns + c], factor * convert<Sum>(x[c]));
+    }
+  }
+};
+
+template <class X>
+struct StoreScattered {
+  Output<X> output;
+  Batched<SumOf<X>> sums;
+  i64 sum_count;
+
+  SPGPU_INLINE void operator()(i64 member, i64 index) const {
+    output.store(member, index, sums[member][index] + sums[member][sum_count]);
+  }
+};
+
+// out(i, j) = u[i] . v[j] at the stored entries, and zero in the padding.
+template <class V, class X>
+struct Sample {
+  using Sum = SumOf<X>;
+
+  Batched<const X> u, v;
+  Batched<V> out;
+  i64 columns;
+
+  SPGPU_INLINE void operator()(i64 member, Slot slot) const {
+    Sum sum = slot.is_stray() ? not_a_number<Sum>() : Sum{};
+    if (slot.stored) {
+      const X* left = u[member] + slot.row * columns;
+      const X* right = v[member] + slot.column * columns;
+      for (i64 c = 0; c < columns; ++c) sum += convert<Sum>(left[c]) * convert<Sum>(right[c]);
+    }
+    out[member][slot.packed] = convert<V>(sum);
+  }
+};
+
+// Moves elements between CSR order and storage order. T stands for any type of its size.
+template <class T>
+struct Relayout {
+  Batched<const T> in;
+  Batched<T> out;
+  u32 entries;
+  bool to_packed;
+  bool clears_padding;
+
+  SPGPU_INLINE void operator()(i64 member, Slot slot) const {
+    if (slot.stored && slot.position < entries) {
+      out[member][to_packed ? slot.packed : slot.position] =
+          in[member][to_packed ? slot.position : slot.packed];
+    } else if (clears_padding) {
+      out[member][slot.packed] = T{};
+    }
+  }
+};
+
+// Writes the row (axis 0) or the column (axis 1) of each slot.
+struct Locate {
+  Batched<u32> out;
+  i64 axis;
+
+  SPGPU_INLINE void operator()(i64 member, Slot slot) const {
+    out[member][slot.packed] = axis == 0 ? slot.row : slot.column;
+  }
+};
+
+}  // namespace spgpu

@@ -1,0 +1,13 @@
+"""Fast, differentiable ELL and HELL sparse products for JAX."""
+
+from importlib.metadata import version as _version
+
+from jax_spgpu._ell import ELL, ell
+from jax_spgpu._hell import HELL, hell
+from jax_spgpu._products import sddmm, spmv
+
+__all__ = ["ELL", "HELL", "ell", "hell", "sddmm", "spmv"]
+__version__ = _version("jax-spgpu")
+
+# Pickles name the classes by these paths, which stay when private modules move.
+ELL.__module__ = HELL.__module__ = __name__

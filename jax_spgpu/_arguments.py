@@ -1,0 +1,76 @@
+"""Checks on arguments, with errors that name the argument and the cure."""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jax_spgpu._native import MAX_COUNT
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def dense(value: Any, name: str) -> Array:
+    if isinstance(value, jax.Array):
+        return value
+    try:
+        return jnp.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{name} must be a dense array of numbers, got {type(value).__name__}; "
+            "convert it with jnp.asarray, or todense() if it is sparse"
+        ) from error
+
+
+def scalar(value: Any, name: str) -> Array | complex:
+    if type(value) in (int, float, complex):  # stays weakly typed, and off the device
+        return value
+    array = dense(value, name)
+    if array.ndim != 0:
+        raise ValueError(f"{name} must be a scalar, got shape {array.shape}")
+    return array
+
+
+def shaped(value: Any, name: str, shape: tuple[int, ...], like: str) -> Array:
+    array = dense(value, name)
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, like {like}; got {array.shape}")
+    return array
+
+
+def matrix_shape(shape: Any) -> tuple[int, int]:
+    try:
+        rows, columns = map(operator.index, shape)
+    except (TypeError, ValueError):
+        raise ValueError(f"shape must be two integers (rows, columns), got {shape!r}") from None
+    if min(rows, columns) < 0:
+        raise ValueError(f"shape must not be negative, got {shape!r}")
+    check_count(max(rows, columns), "shape", "rows or columns")
+    return rows, columns
+
+
+def check_count(count: int, name: str, things: str) -> None:
+    if count > MAX_COUNT:
+        raise ValueError(
+            f"{name} has {count:,} {things}, but the limit is {MAX_COUNT:,}; "
+            "split the matrix into blocks"
+        )
+
+
+def check_integers(indices: Array | np.ndarray, name: str) -> None:
+    if indices.size and not jnp.issubdtype(indices.dtype, jnp.integer):
+        raise TypeError(f"{name} must be integers, got {indices.dtype}; cast them with astype(int)")
+
+
+def check_range(indices: np.ndarray, name: str, start: int, stop: int) -> None:
+    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
+        if not start <= index < stop:
+            raise ValueError(
+                f"{name} must lie in [{start}, {stop}), got {index}; "
+                "check the shape, and that indices count from 0"
+            )

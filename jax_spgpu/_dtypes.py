@@ -1,0 +1,39 @@
+"""Which types the kernels take, and how other types become those."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+_HALVES = (np.dtype(jnp.float16), np.dtype(jnp.bfloat16))
+_SUPPORTED = (*_HALVES, *map(np.dtype, ("float32", "float64", "complex64", "complex128")))
+
+
+def supported(dtype: Any, name: str) -> np.dtype:
+    """`dtype` itself, if a matrix can have it."""
+    dtype = np.dtype(dtype)
+    if dtype not in _SUPPORTED:
+        names = ", ".join(map(str, _SUPPORTED))
+        raise TypeError(f"{name} has type {dtype}; cast it to one of {names}")
+    return dtype
+
+
+def floating(dtype: Any, name: str) -> np.dtype:
+    """The type that a matrix takes from data: integers and booleans become the default float."""
+    dtype = np.dtype(dtype).newbyteorder("=")
+    exact = jnp.issubdtype(dtype, jnp.integer) or dtype == bool
+    return jax.dtypes.canonicalize_dtype(float if exact else supported(dtype, name))
+
+
+def accumulator(dtype: Any) -> np.dtype:
+    return np.dtype("float32" if dtype in _HALVES else dtype)
+
+
+def is_complex(dtype: Any) -> bool:
+    return jnp.issubdtype(dtype, jnp.complexfloating)
+
+
+def read_as_stored(values: np.dtype, dense: np.dtype) -> bool:
+    """Whether a kernel multiplies these types as they are: see `with_types` in csrc/handlers."""
+    return values == dense or (not is_complex(values) and dense.itemsize == 2 * values.itemsize)

@@ -1,0 +1,42 @@
+"""Packed HELL, the fast format. csrc/layout.h defines it and csrc/analysis builds it."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+
+from jax_spgpu import _native
+from jax_spgpu._layout import Layout, Walk
+from jax_spgpu._matrix import Matrix
+from jax_spgpu._sources import to_csr
+
+
+@jax.tree_util.register_dataclass
+class HELL(Matrix):
+    """A sparse matrix of any pattern, with results that repeat bit for bit. `hell` builds one."""
+
+    @classmethod
+    def _rebuild(cls, state: dict[str, Any]) -> "HELL":
+        arrays = (state["values"], state["indices"], state["indptr"])
+        return hell(arrays, state["shape"], state["dtype"])
+
+
+def hell(source: Any, shape: tuple[int, int] | None = None, dtype: DTypeLike | None = None) -> HELL:
+    """Analyses a pattern once, on the host, and puts the matrix on the default device.
+
+    Args:
+        source: A SciPy sparse matrix, a dense array, `(values, (rows, cols))`,
+            `(values, indices, indptr)`, a `BCOO` or `BCSR`, or one of our matrices. Entries may be
+            in any order. Duplicates are summed, and stored zeros are kept.
+        shape: For the tuple forms, where the largest indices do not tell it.
+        dtype: By default the source's, with integers and booleans as the default float.
+    """
+    csr = to_csr(source, shape, dtype)
+    packed, *directions = _native.cpu.analyse_hell(
+        csr.shape[1], csr.indptr, csr.indices, csr.values.view(np.uint8), csr.values.itemsize
+    )
+    packed = packed.view(csr.values.dtype)
+    walks = tuple(Walk(*description) for description, _ in directions)
+    layout = Layout(csr.shape, len(csr.values), len(packed), walks)
+    return HELL._from_host(packed, tuple(words for _, words in directions), layout)

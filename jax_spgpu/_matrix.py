@@ -1,0 +1,239 @@
+"""The methods that HELL and ELL matrices share."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from jax_spgpu import _arguments, _dtypes
+from jax_spgpu._multiply import multiply
+from jax_spgpu._primitives.slots import locate, relayout
+from jax_spgpu._storage import Storage
+
+if TYPE_CHECKING:
+    from jax.experimental.sparse import BCOO
+
+# One dispatch when called eagerly, and no trace of itself in an enclosing program.
+compiled = partial(jax.jit, inline=True)
+
+
+class Matrix(Storage):
+    """An immutable sparse matrix, and a pytree whose one floating leaf is `packed`."""
+
+    ndim = 2
+    __array_ufunc__ = None  # makes NumPy leave `x @ A` and `c * A` to us
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.layout.oriented(self.transposed)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.packed.dtype
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries, zeros included."""
+        return self.layout.nnz
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the values and the pattern take."""
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in (self.packed, *self.pattern))
+
+    def __repr__(self) -> str:
+        dtype = getattr(self.packed, "dtype", type(self.packed).__name__)
+        slots = self.layout.slots
+        return (
+            f"{type(self).__name__}(shape={self.shape}, dtype={dtype}, nnz={self.nnz}, "
+            f"{self._describe_padding(slots)})"
+        )
+
+    def _describe_padding(self, slots: int) -> str:
+        return f"padding={1 - self.nnz / slots if slots else 0:.1%}"
+
+    # Entries
+
+    @property
+    def values(self) -> Array:
+        """The `nnz` values in CSR order. This order is the same in every release."""
+        return _values(self)
+
+    @property
+    def coords(self) -> tuple[Array, Array]:
+        """The row and the column of each of `values`."""
+        return _coords(self)
+
+    def with_values(self, values: ArrayLike) -> Self:
+        """This pattern with other values, given in the order of `values`. It takes their dtype."""
+        values = _arguments.shaped(values, "values", (self.nnz,), "A.values")
+        return dataclasses.replace(self, packed=_pack(self, values))
+
+    def with_packed(self, packed: ArrayLike) -> Self:
+        """Like `with_values`, but in storage order and so at no cost. The padding is ignored."""
+        packed = _arguments.shaped(packed, "packed", (self.layout.slots,), "A.packed")
+        return dataclasses.replace(self, packed=packed.astype(_dtypes.floating(packed.dtype, "packed")))
+
+    def _relayout(self, elements: Array, *, to_packed: bool) -> Array:
+        """Between storage order and the order of `values`."""
+        direction = int(self.transposed and len(self.pattern) > 1)
+        return relayout(
+            elements, self.pattern, layout=self.layout, direction=direction, to_packed=to_packed
+        )
+
+    def _locate(self, axis: int) -> Array:
+        """Each slot's row or column before any transposition. Padding has column -1."""
+        self._check()
+        return locate(self.pattern, layout=self.layout, axis=axis)
+
+    def _listed_coords(self) -> tuple[Array, Array]:
+        rows, cols = (self._relayout(self._locate(axis), to_packed=False) for axis in (0, 1))
+        return (cols, rows) if self.transposed else (rows, cols)
+
+    # Arithmetic
+
+    def __matmul__(self, x: ArrayLike) -> Array:
+        return multiply(self, _arguments.dense(x, "x"))
+
+    def __rmatmul__(self, x: ArrayLike) -> Array:
+        return multiply(self, _arguments.dense(x, "x"), from_left=True)
+
+    def __mul__(self, factor: ArrayLike) -> Self:
+        return self.with_packed(_combine(self, jnp.multiply, _arguments.scalar(factor, "factor")))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: ArrayLike) -> Self:
+        return self.with_packed(_combine(self, jnp.divide, _arguments.scalar(divisor, "divisor")))
+
+    def __neg__(self) -> Self:
+        return dataclasses.replace(self, packed=-self.packed)
+
+    @property
+    def T(self) -> Self:
+        """The transpose. It shares every array with this matrix."""
+        return dataclasses.replace(self, transposed=not self.transposed)
+
+    @property
+    def H(self) -> Self:
+        """The conjugate transpose. `spmv(A, x, trans="H")` applies it without a copy."""
+        return self.conj().T
+
+    def conj(self) -> Self:
+        return dataclasses.replace(self, packed=self.packed.conj())
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        return dataclasses.replace(self, packed=self.packed.astype(_dtypes.supported(dtype, "dtype")))
+
+    @compiled
+    def diagonal(self) -> Array:
+        """The main diagonal, with zeros where it stores nothing."""
+        on_diagonal = jnp.where(self._locate(0) == self._locate(1), self.packed, 0)
+        sums = dataclasses.replace(self, packed=on_diagonal, transposed=False).sum(1)
+        return sums[: min(self.shape)]
+
+    @partial(compiled, static_argnames="axis")
+    def sum(self, axis: int | None = None) -> Array:
+        """The sum of each column (axis 0), of each row (axis 1), or of everything."""
+        if axis not in (None, 0, 1, -1, -2):
+            raise ValueError(f"axis must be 0, 1 or None, got {axis!r}")
+        by_columns = self.transposed if axis is None else axis % 2 == 0
+        oriented = self.T if by_columns else self
+        with jax.numpy_dtype_promotion("standard"):
+            sums = oriented @ jnp.ones(oriented.shape[1], _dtypes.accumulator(self.dtype))
+        return (sums.sum() if axis is None else sums).astype(self.dtype)
+
+    # Other formats
+
+    @compiled
+    def todense(self) -> Array:
+        rows, cols = self._locate(0), self._locate(1)
+        dense = jnp.zeros(self.layout.shape, self.dtype)
+        dense = dense.at[rows, cols].add(self.packed, mode="drop", wrap_negative_indices=False)
+        dense = self._mark_broken_rows(dense)
+        return dense.T if self.transposed else dense
+
+    def _mark_broken_rows(self, dense: Array) -> Array:
+        return dense
+
+    def to_scipy(self) -> sp.csr_array:
+        """A `scipy.sparse.csr_array` with the same entries. Half types widen to float32."""
+        if _arguments.is_traced(self):
+            raise TypeError("a traced matrix has no host copy; call to_scipy outside jit and grad")
+        with jax.ensure_compile_time_eval():
+            values, (rows, cols) = jax.device_get((self.values, self.coords))
+        stored = (rows != -1) & (cols != -1) | (self.layout.row_slots is None)
+        values = values[stored].astype(_dtypes.accumulator(self.dtype))
+        return sp.csr_array((values, (rows[stored], cols[stored])), shape=self.shape)
+
+    def to_bcoo(self) -> "BCOO":
+        """A `jax.experimental.sparse.BCOO` with the same entries. It works under `jit`."""
+        from jax.experimental.sparse import BCOO  # slow to import
+
+        coords = jnp.stack(self.coords, axis=1)
+        # BCOO pads with indices past the end.
+        coords = jnp.where(coords[:, 1:] == -1, jnp.array([self.shape], coords.dtype), coords)
+        clean = self.layout.row_slots is None
+        arrays = (self.values, coords)
+        return BCOO(arrays, shape=self.shape, indices_sorted=clean, unique_indices=clean)
+
+    # Pickles hold no layout, so every later release can open them.
+
+    def __getstate__(self) -> dict[str, Any]:
+        arrays = (self.T if self.transposed else self)._portable_arrays()
+        state = {"shape": self.layout.shape, "dtype": self.dtype.name, "transposed": self.transposed}
+        return {"version": _PICKLE_VERSION, **state, **arrays}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] > _PICKLE_VERSION:
+            raise ValueError("this matrix was pickled by a later jax_spgpu; upgrade to open it")
+        vars(self).update(vars(self._rebuild(state)), transposed=state["transposed"])
+
+    def _portable_arrays(self) -> dict[str, np.ndarray]:
+        csr = self.to_scipy()
+        return {"values": csr.data, "indices": csr.indices, "indptr": csr.indptr}
+
+    @classmethod
+    def _rebuild(cls, state: dict[str, Any]) -> "Matrix":
+        raise NotImplementedError
+
+    def __copy__(self) -> Self:
+        return dataclasses.replace(self)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return jax.tree.map(partial(copy.deepcopy, memo=memo), self)
+
+
+_PICKLE_VERSION = 1
+
+
+@compiled
+def _values(A: Matrix) -> Array:
+    A._check()
+    return A._relayout(A.packed, to_packed=False)
+
+
+@compiled
+def _coords(A: Matrix) -> tuple[Array, Array]:
+    return A._listed_coords()
+
+
+@compiled
+def _pack(A: Matrix, values: Array) -> Array:
+    A._check()
+    return A._relayout(values.astype(_dtypes.floating(values.dtype, "values")), to_packed=True)
+
+
+@partial(compiled, static_argnames="operation")
+def _combine(A: Matrix, operation: Callable[[Array, Any], Array], scalar: Any) -> Array:
+    # Masked before, so that NaN in the padding cannot reach the scalar's gradient, and after.
+    stored = A._locate(1) != -1
+    return jnp.where(stored, operation(jnp.where(stored, A.packed, 0), scalar), 0)

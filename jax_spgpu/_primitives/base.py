@@ -1,0 +1,140 @@
+"""What all our primitives share: binding, abstract evaluation, batching and sharding.
+
+Every operand and result is `(*batch, length)`. Batch axes broadcast as in NumPy, and an operand of
+size 1 along one is shared, never copied. The columns of a block are a batch axis like any other,
+so `vmap` only ever adds an axis, and the axes stay apart, each with its own sharding, until the
+lowering.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir, xla
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jax_spgpu import _native
+
+
+def define(
+    name: str, result: Callable[..., tuple[int, np.dtype]], call: Callable[..., Array]
+) -> Primitive:
+    """Makes a primitive that lacks only its derivative rules.
+
+    `result` gives the length and dtype of the result, and `call` computes it on one device. Both
+    take the operands and the parameters. A parameter `summed` lists batch axes, counted from the
+    end, over which the result is summed to size 1.
+    """
+    primitive = Primitive(name)
+    primitive.def_impl(partial(xla.apply_primitive, primitive))
+    primitive.def_abstract_eval(partial(_abstract_eval, result))
+    batching.fancy_primitive_batchers[primitive] = partial(_batch, primitive)
+    mlir.register_lowering(primitive, partial(_lower, call), platform="cpu")
+    mlir.register_lowering(primitive, partial(_lower_cuda, call), platform="cuda")
+    return primitive
+
+
+def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
+    """Binds after giving the operands one rank, and one sharding for each batch axis."""
+    rank = max(operand.ndim for operand in operands)
+    operands = tuple(jax.lax.expand_dims(a, range(rank - a.ndim)) for a in operands)
+    avals = [jax.typeof(operand) for operand in operands]
+    sharding = _common_sharding(avals)
+    varying = frozenset().union(*(aval.manual_axis_type.varying for aval in avals))
+    return primitive.bind(*(_place(a, sharding, varying) for a in operands), **params)
+
+
+def conform(array: Array, aval: ShapedArray) -> Array:
+    """Sums or broadcasts the axes of a tangent or cotangent until it has the type `aval`."""
+    summed = [axis for axis, size in enumerate(aval.shape) if size == 1 != array.shape[axis]]
+    if summed:
+        array = array.sum(summed, keepdims=True)
+    return _place(
+        jnp.broadcast_to(array.astype(aval.dtype), aval.shape),
+        aval.sharding,
+        aval.manual_axis_type.varying,
+    )
+
+
+def batch_shape(operands: Sequence[Any]) -> tuple[int, ...]:
+    return np.broadcast_shapes(*(operand.shape[:-1] for operand in operands))
+
+
+def _common_sharding(avals: Sequence[ShapedArray]) -> NamedSharding:
+    """Keeps the first split of each batch axis on an explicit mesh. The last axis is whole."""
+    spec: list[Any] = [None] * avals[0].ndim
+    for aval in avals:
+        for axis, names in enumerate(tuple(aval.sharding.spec)[: aval.ndim - 1]):
+            if spec[axis] is None and not _mesh_axes([names]) & _mesh_axes(spec):
+                spec[axis] = names
+    mesh = max((aval.sharding.mesh for aval in avals), key=lambda mesh: len(mesh.axis_names))
+    return NamedSharding(mesh, PartitionSpec(*spec))
+
+
+def _mesh_axes(spec: Sequence[Any]) -> set[Any]:
+    return set(jax.tree.leaves(list(spec)))
+
+
+def _fitted(sharding: NamedSharding, shape: Sequence[int]) -> NamedSharding:
+    """The same, but with shared axes whole."""
+    spec = (None if size == 1 else names for size, names in zip(shape, sharding.spec, strict=True))
+    return NamedSharding(sharding.mesh, PartitionSpec(*spec))
+
+
+def _place(array: Array, sharding: NamedSharding, varying: frozenset[Any]) -> Array:
+    aval = jax.typeof(array)
+    sharding = _fitted(sharding, aval.shape)
+    if aval.sharding.spec != sharding.spec:
+        array = jax.reshard(array, sharding)
+    if missing := varying - aval.manual_axis_type.varying:
+        array = jax.lax.pcast(array, tuple(missing), to="varying")
+    return array
+
+
+def _abstract_eval(
+    result: Callable[..., tuple[int, np.dtype]], *avals: ShapedArray, **params: Any
+) -> ShapedArray:
+    length, dtype = result(*avals, **params)
+    shape = [*batch_shape(avals), length]
+    for axis in params.get("summed", ()):
+        shape[axis] = 1
+    sharding = _fitted(_common_sharding(avals), shape)
+    return avals[0].update(shape=tuple(shape), dtype=dtype, weak_type=False, sharding=sharding)
+
+
+def _batch(
+    primitive: Primitive, _: Any, operands: Sequence[Array], axes: Sequence[Any], **params: Any
+) -> tuple[Array, int | None]:
+    if all(axis is None for axis in axes):
+        return primitive.bind(*operands, **params), None
+    pairs = zip(operands, axes, strict=True)
+    moved = (a if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs)
+    return bind(primitive, *moved, **params), 0
+
+
+def _lower_cuda(call: Callable[..., Array], ctx: Any, *operands: Any, **params: Any) -> Any:
+    _native.require_cuda()
+    return _lower(call, ctx, *operands, **params)
+
+
+def _lower(call: Callable[..., Array], ctx: Any, *operands: Any, **params: Any) -> Any:
+    sharding = _common_sharding(ctx.avals_in)
+    run = partial(call, **params)
+    if _mesh_axes(sharding.spec):
+        # XLA would gather the operands of a bare custom call, so run it on each device's part.
+        summed = _mesh_axes([sharding.spec[axis] for axis in params.get("summed", ())])
+        run = jax.shard_map(
+            lambda *parts: jax.lax.psum(call(*parts, **params), tuple(sorted(summed))),
+            mesh=sharding.mesh,
+            axis_names=set(sharding.mesh.explicit_axes),
+            in_specs=tuple(aval.sharding.spec for aval in ctx.avals_in),
+            out_specs=ctx.avals_out[0].sharding.spec,
+            check_vma=False,
+        )
+    return mlir.lower_fun(run, multiple_results=False)(ctx, *operands)

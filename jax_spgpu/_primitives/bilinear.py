@@ -1,0 +1,215 @@
+"""The product and the sampled product. The derivatives of each are made of the two."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.interpreters import ad
+
+from jax_spgpu import _dtypes
+from jax_spgpu._layout import Layout, Pattern
+from jax_spgpu._primitives.base import batch_shape, bind, conform, define
+from jax_spgpu._primitives.folding import Folding, layout_attribute
+
+
+def product(
+    values: Array,
+    x: Array,
+    pattern: Pattern,
+    scaling: Sequence[Array] = (),
+    *,
+    layout: Layout,
+    transposed: bool,
+    conjugate: bool = False,
+) -> Array:
+    """`alpha op(A) x + beta y`, in the type of `x`.
+
+    `scaling` is `()`, `(alpha,)` or `(alpha, beta, y)`. The scalars have length 1 and the
+    accumulator's type.
+    """
+    params = {"layout": layout, "transposed": transposed, "conjugate": conjugate}
+    return bind(_product_p, values, x, *pattern, *scaling, **params)
+
+
+def sample(
+    u: Array,
+    v: Array,
+    pattern: Pattern,
+    *,
+    layout: Layout,
+    summed: tuple[int, ...],
+    dtype: np.dtype,
+) -> Array:
+    """`u[i] * v[j]` in the slot of each entry (i, j), summed over some batch axes."""
+    return bind(_sample_p, u, v, *pattern, layout=layout, summed=summed, dtype=dtype)
+
+
+def add_scaled(out: Array, beta: Array, y: Array) -> Array:
+    """`out + beta * y` outside a kernel, with the kernel's rule that zero times NaN is zero."""
+    y = y.astype(beta.dtype)
+    return out.astype(beta.dtype) + beta * jnp.where((beta == 0) & ~jnp.isfinite(y), 0, y)
+
+
+def _split(rest: Sequence[Any], layout: Layout) -> tuple[Pattern, tuple[Any, ...]]:
+    return tuple(rest[: len(layout.walks)]), tuple(rest[len(layout.walks) :])
+
+
+def _times(array: Array, scalar: Array) -> Array:
+    return array.astype(scalar.dtype) * scalar
+
+
+def _is_zero(tangent: Any) -> bool:
+    return isinstance(tangent, ad.Zero)
+
+
+def _product_result(_: Any, x: Any, *rest: Any, **params: Any) -> tuple[int, np.dtype]:
+    return params["layout"].oriented(params["transposed"])[0], x.dtype
+
+
+def _call_product(
+    values: Array, x: Array, *rest: Array, layout: Layout, transposed: bool, conjugate: bool
+) -> Array:
+    pattern, scaling = _split(rest, layout)
+    scalars, y = scaling[:2], scaling[2:]
+    shared = batch_shape([values, *pattern, *scalars])
+    folding = Folding([values, x, *rest], [axis for axis, n in enumerate(shared) if n == 1])
+
+    rows = layout.oriented(transposed)[0]
+    scatters = transposed and len(layout.walks) == 1
+    direction = int(transposed and not scatters)
+    walk = layout.walks[direction]
+    workspace_rows = rows + 1 if scatters else walk.pieces
+    results = (
+        folding.result(x.dtype, rows, folding.columns),
+        folding.result(_dtypes.accumulator(x.dtype), workspace_rows, folding.columns),
+    )
+    out, _ = jax.ffi.ffi_call("spgpu_product", results)(
+        folding.flat(pattern[direction]),
+        folding.flat(values),
+        folding.block(x),
+        *map(folding.flat, scalars),
+        *map(folding.block, y),
+        layout=layout_attribute(walk),
+        conjugate=conjugate,
+        scatters=scatters,
+    )
+    return folding.unfold_block(out)
+
+
+# d(alpha A x + beta y) = alpha dA x + alpha A dx + dalpha A x + dbeta y + beta dy
+def _product_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+    values, x, *rest = primals
+    d_values, d_x, *d_rest = tangents
+    pattern, scaling = _split(rest, params["layout"])
+    d_alpha, d_beta, d_y = (*_split(d_rest, params["layout"])[1], *[ad.Zero(None)] * 3)[:3]
+
+    out = _product_p.bind(*primals, **params)
+    terms = []
+    if not _is_zero(d_values):
+        terms.append(product(d_values, x, pattern, scaling[:1], **params))
+    if not _is_zero(d_x):
+        terms.append(product(values, d_x, pattern, scaling[:1], **params))
+    if not _is_zero(d_alpha):
+        terms.append(_times(product(values, x, pattern, **params), d_alpha))
+    if not _is_zero(d_beta):
+        terms.append(_times(scaling[2], d_beta))
+    if not _is_zero(d_y):
+        terms.append(_times(d_y, scaling[1]))
+    return out, _add_terms(terms, out)
+
+
+def _add_terms(terms: Sequence[Array], out: Array) -> Any:
+    aval = jax.typeof(out).to_tangent_aval()
+    terms = [conform(term, aval) for term in terms]
+    return sum(terms[1:], terms[0]) if terms else ad.Zero(aval)
+
+
+# With c the cotangent, and no conjugation of JAX's own:
+#   A: alpha c xᵀ at the entries    x: alpha Aᵀ c    alpha: c · A x    beta: c · y    y: beta c
+def _product_transpose(ct: Any, values: Any, x: Any, *rest: Any, **params: Any) -> list[Any]:
+    operands = (values, x, *rest)
+    if _is_zero(ct):
+        return [None] * len(operands)
+    layout, transposed = params["layout"], params["transposed"]
+    pattern, scaling = _split(rest, layout)
+
+    def for_values() -> Array:
+        shared = batch_shape([values.aval, *pattern])
+        summed = tuple(a - ct.ndim for a, n in enumerate(shared) if n == 1 != ct.shape[a])
+        scaled = _times(ct, scaling[0]).astype(ct.dtype) if scaling else ct
+        u, v = (x, scaled) if transposed else (scaled, x)
+        out = sample(u, v, pattern, layout=layout, summed=summed, dtype=values.aval.dtype)
+        return out.conj() if params["conjugate"] else out
+
+    def for_x() -> Array:
+        return product(values, ct, pattern, scaling[:1], **params | {"transposed": not transposed})
+
+    def dot(other: Array) -> Array:
+        return _times(ct, other.astype(_dtypes.accumulator(ct.dtype)))
+
+    rules = (
+        for_values,
+        for_x,
+        *[None] * len(pattern),
+        lambda: dot(product(values, x, pattern, **params)),
+        lambda: dot(scaling[2]),
+        lambda: _times(ct, scaling[1]),
+    )
+    return _cotangents(operands, rules)
+
+
+def _cotangents(operands: Sequence[Any], rules: Sequence[Any]) -> list[Any]:
+    return [
+        conform(rule(), operand.aval) if ad.is_undefined_primal(operand) else None
+        for operand, rule in zip(operands, rules, strict=False)
+    ]
+
+
+_product_p = define("spgpu_product", _product_result, _call_product)
+ad.primitive_jvps[_product_p] = _product_jvp
+ad.primitive_transposes[_product_p] = _product_transpose
+
+
+def _sample_result(*_: Any, layout: Layout, summed: Any, dtype: np.dtype) -> tuple[int, np.dtype]:
+    return layout.slots, dtype
+
+
+def _call_sample(
+    u: Array, v: Array, *pattern: Array, layout: Layout, summed: tuple[int, ...], dtype: np.dtype
+) -> Array:
+    folding = Folding([u, v, *pattern], [axis + u.ndim for axis in summed])
+    out = jax.ffi.ffi_call("spgpu_sample", folding.result(dtype, layout.slots))(
+        folding.flat(pattern[0]),
+        folding.block(u),
+        folding.block(v),
+        layout=layout_attribute(layout.walks[0]),
+    )
+    return folding.unfold_flat(out)
+
+
+# d(u vᵀ) = du vᵀ + u dvᵀ
+def _sample_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
+    u, v, *pattern = primals
+    pairs = [pair for pair in ((tangents[0], v), (u, tangents[1])) if not any(map(_is_zero, pair))]
+    out = _sample_p.bind(*primals, **params)
+    return out, _add_terms([sample(*pair, tuple(pattern), **params) for pair in pairs], out)
+
+
+# With the cotangent as the values of a matrix C:   u: C v    v: Cᵀ u
+def _sample_transpose(ct: Any, u: Any, v: Any, *pattern: Array, **params: Any) -> list[Any]:
+    if _is_zero(ct):
+        return [None] * (2 + len(pattern))
+    rules = (
+        lambda: product(ct, v, pattern, layout=params["layout"], transposed=False),
+        lambda: product(ct, u, pattern, layout=params["layout"], transposed=True),
+        *[None] * len(pattern),
+    )
+    return _cotangents((u, v, *pattern), rules)
+
+
+_sample_p = define("spgpu_sample", _sample_result, _call_sample)
+ad.primitive_jvps[_sample_p] = _sample_jvp
+ad.primitive_transposes[_sample_p] = _sample_transpose

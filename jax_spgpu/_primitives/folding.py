@@ -1,0 +1,64 @@
+"""Folds any number of batch axes into the two kinds that a kernel knows."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jax_spgpu._layout import Walk
+from jax_spgpu._primitives.base import batch_shape
+
+
+class Folding:
+    """Sorts the batch axes of one call into columns and members.
+
+    `column_axes` become the columns of row-major dense blocks. Along the others, the members, any
+    operand may vary. Neighbouring member axes merge if the same operands vary along them, which
+    leaves one axis, and one launch, for all but mixed nestings of `vmap`.
+    """
+
+    def __init__(self, operands: Sequence[Array], column_axes: Sequence[int] = ()) -> None:
+        self._batch = batch_shape(operands)
+        self._column_axes = list(column_axes)
+        self._member_axes = [a for a in range(len(self._batch)) if a not in column_axes]
+        runs = itertools.groupby(
+            (axis for axis in self._member_axes if self._batch[axis] != 1),
+            key=lambda axis: [operand.shape[axis] == 1 for operand in operands],
+        )
+        self._groups = [list(axes) for _, axes in runs] or [[]]
+        self._block_order = (*self._member_axes, len(self._batch), *self._column_axes)
+        self.members = self._merged(self._batch)
+        self.columns = math.prod(self._batch[axis] for axis in column_axes)
+
+    def flat(self, operand: Array) -> Array:
+        """As `(*members, length)`, for an operand that all columns share."""
+        return operand.reshape(*self._merged(operand.shape), operand.shape[-1])
+
+    def block(self, operand: Array) -> Array:
+        """As `(*members, length, columns)`."""
+        shape = [self._batch[a] if a in self._column_axes else n for a, n in enumerate(operand.shape)]
+        ordered = jnp.broadcast_to(operand, shape).transpose(self._block_order)
+        return ordered.reshape(*self._merged(shape), shape[-1], self.columns)
+
+    def unfold_flat(self, result: Array) -> Array:
+        batch = (1 if axis in self._column_axes else n for axis, n in enumerate(self._batch))
+        return result.reshape(*batch, result.shape[-1])
+
+    def unfold_block(self, result: Array) -> Array:
+        shape = (*self._batch, result.shape[-2])
+        ordered = result.reshape([shape[axis] for axis in self._block_order])
+        return ordered.transpose(np.argsort(self._block_order).tolist())
+
+    def result(self, dtype: np.dtype, *core: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((*self.members, *core), dtype)
+
+    def _merged(self, shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(math.prod(shape[axis] for axis in group) for group in self._groups)
+
+
+def layout_attribute(walk: Walk) -> np.ndarray:
+    return np.array(walk.sizes, np.int64)

@@ -1,0 +1,73 @@
+"""The products that have no operator: `spmv` and `sddmm`."""
+
+from typing import Any, Literal, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jax_spgpu import _arguments, _dtypes
+from jax_spgpu._matrix import Matrix, compiled
+from jax_spgpu._multiply import multiply
+from jax_spgpu._primitives.bilinear import sample
+
+M = TypeVar("M", bound=Matrix)
+
+
+def spmv(
+    A: Matrix,
+    x: ArrayLike,
+    *,
+    alpha: ArrayLike = 1,
+    beta: ArrayLike = 0,
+    y: ArrayLike | None = None,
+    trans: Literal["N", "T", "H"] = "N",
+) -> Array:
+    """`alpha * op(A) @ x + beta * y` in one pass, differentiable in all five.
+
+    Args:
+        A: A HELL or ELL matrix.
+        x: A vector, a block of columns, or a batch of blocks.
+        alpha: A scalar, which may be traced.
+        beta: Likewise. Where it is zero, NaN in `y` does not reach the result.
+        y: Shaped like the result, and needed unless `beta` is the constant 0. It is not changed.
+        trans: `op(A)` is `A` for "N", `A.T` for "T" and `A.H` for "H".
+    """
+    _check_matrix(A)
+    if trans not in ("N", "T", "H"):
+        raise ValueError(f'trans must be "N", "T" or "H", got {trans!r}')
+    x = _arguments.dense(x, "x")
+    scale, keep = _arguments.scalar(alpha, "alpha"), _arguments.scalar(beta, "beta")
+    if y is not None:
+        return multiply(A, x, scale, keep, _arguments.dense(y, "y"), trans=trans)
+    if _arguments.is_traced(beta) or np.asarray(beta) != 0:
+        raise ValueError("beta needs y, unless it is the constant 0; pass y or leave beta out")
+    return multiply(A, x, None if type(alpha) is int and alpha == 1 else scale, trans=trans)
+
+
+def sddmm(A: M, u: ArrayLike, v: ArrayLike) -> M:
+    """The matrix with `A`'s pattern whose entry (i, j) is `sum(u[i] * v[j])`.
+
+    `u` and `v` are `(m, k)` and `(n, k)`, or both vectors. Nothing is conjugated, and neither the
+    values nor the dtype of `A` matter.
+    """
+    _check_matrix(A)
+    return A.with_packed(_sample(A, _arguments.dense(u, "u"), _arguments.dense(v, "v")))
+
+
+@compiled
+def _sample(A: Matrix, u: Array, v: Array) -> Array:
+    A._check()
+    rows, columns = A.shape
+    if u.ndim not in (1, 2) or len(u) != rows:
+        raise ValueError(f"u must have shape ({rows},) or ({rows}, k), got {u.shape}")
+    _arguments.shaped(v, "v", (columns, *u.shape[1:]), "u but with a row for each column of A")
+    dtype = _dtypes.floating(jnp.result_type(u, v), "the product of u and v")
+    left, right = (jnp.atleast_2d(a.astype(dtype).T) for a in ((v, u) if A.transposed else (u, v)))
+    return sample(left, right, A.pattern, layout=A.layout, summed=(-2,), dtype=dtype)[0]
+
+
+def _check_matrix(A: Any) -> None:
+    if not isinstance(A, Matrix):
+        raise TypeError(f"A must be HELL or ELL, got {type(A).__name__}; convert it with hell(A)")

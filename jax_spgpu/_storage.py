@@ -1,0 +1,48 @@
+"""What a matrix holds, and the check that it still holds that."""
+
+import dataclasses
+from typing import Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from jax_spgpu import _dtypes
+from jax_spgpu._layout import Layout, Pattern
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Storage:
+    """The fields of a matrix. JAX fills the leaves with anything, so they are checked on use."""
+
+    packed: Array
+    pattern: Pattern
+    layout: Layout = dataclasses.field(metadata={"static": True})
+    transposed: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    @classmethod
+    def _from_host(cls, packed: np.ndarray, pattern: tuple[np.ndarray, ...], layout: Layout) -> Self:
+        """Takes ownership of the arrays."""
+        with jax.ensure_compile_time_eval():
+            return cls(*jax.device_put((packed, pattern), may_alias=True), layout)
+
+    def _check(self) -> None:
+        lengths = (self.layout.slots, *(walk.words for walk in self.layout.walks))
+        for leaf, length in zip((self.packed, *self.pattern), lengths, strict=True):
+            shape = getattr(leaf, "shape", ())
+            if shape[1:] and shape[-1] == length:
+                raise ValueError(
+                    "this is a stack of matrices, such as jax.vmap returns; use it under jax.vmap, "
+                    "or take one with jax.tree.map(lambda leaf: leaf[i], A)"
+                )
+            if shape != (length,):
+                raise ValueError(
+                    f"a leaf of the matrix has shape {shape} in place of {(length,)}, so it is from "
+                    "another matrix or release; rebuild the matrix, and checkpoint A.values"
+                )
+        _dtypes.supported(self.packed.dtype, "the matrix")
+        if any(words.dtype != np.int32 for words in self.pattern):
+            raise TypeError(
+                "the matrix's pattern is no longer int32. Cast with A.astype, not jax.tree.map, and "
+                "differentiate with respect to A.values."
+            )
