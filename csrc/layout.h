@@ -14,7 +14,8 @@ namespace spgpu {
 inline constexpr u32 kLanes = 32;
 inline constexpr u32 kMaxSpread = 5;  // 1 << kMaxSpread == kLanes
 inline constexpr u32 kNone = ~0u;     // no row, or no column: int32's -1
-inline constexpr i64 kMaxCount = 0x7fffffff;
+inline constexpr i64 kMaxCount = 0x7fffffff;     // of rows, columns or slots
+inline constexpr i64 kMaxHacks = (1 << 27) - 1;  // so that seats are numbered in 32 bits
 
 // Raise this with any change to HELL's words or slot order. It sets the pattern's length modulo
 // 32, so a checkpoint of another version's leaves fails on their shape.
@@ -43,11 +44,18 @@ inline constexpr u32 kNarrowPadding = 0xffff;
 
 struct alignas(16) HackHeader {
   u32 first_line;  // the next header's ends the hack
-  u32 block : 28;  // where its column offsets start, in index units; equal blocks are shared
-  u32 wide : 1;    // offsets have 32 bits, else 16; all ones marks padding
-  u32 spread : 3;  // each row is dealt round over 1 << spread neighbouring lanes
+  u32 form;        // three fields, below
   u32 base;        // the column that offsets count from
   u32 leaders;     // bit r is clear if row r of the hack reuses the offsets of row r - 1
+
+  // Where its column offsets start, in index units. Equal blocks are stored once.
+  SPGPU_INLINE u32 block() const { return form >> 4; }
+  // Each row is dealt round over 1 << spread neighbouring lanes.
+  SPGPU_INLINE u32 spread() const { return form >> 1 & 7; }
+  // Offsets have 32 bits, else 16. All ones marks padding.
+  SPGPU_INLINE bool wide() const { return form & 1; }
+
+  static u32 form_of(u32 block, u32 spread, bool wide) { return block << 4 | spread << 1 | wide; }
 };
 
 // Where each part of a pattern starts, in words. ELL's column indices or HELL's headers are first.
@@ -118,49 +126,56 @@ struct Hack {
   }
 };
 
-// What the two views share. `words_stride` leads to the next member of a stack of patterns.
+// What the two views share.
 struct PatternView {
   const u32* words;
-  i64 words_stride;
-  Sections at;
-  u32 rows, columns, entries, slots, packed_slots, hacks, depth;
+  i64 member_stride;  // leads to the next of a stack of patterns
+  u32 rows, columns, slots, hacks, depth;
 
-  PatternView(const Sizes& s, const u32* words, i64 words_stride)
+  PatternView(const Sizes& s, const u32* words, i64 member_stride)
       : words(words),
-        words_stride(words_stride),
-        at(s),
+        member_stride(member_stride),
         rows(s.rows),
         columns(s.columns),
-        entries(s.entries),
         slots(s.slots),
-        packed_slots(s.packed_slots),
         hacks(s.hacks),
         depth(s.depth) {}
 };
 
-template <class View>
-SPGPU_INLINE View member_of(View view, i64 member) {
-  view.words += member * view.words_stride;
-  return view;
-}
-
 // Classic ELL: entry k of row i is in slot k * rows + i, and so is its column, or -1.
 struct Ell : PatternView {
   static constexpr bool kMapped = false;
-  static constexpr u32 pieces = 0;
 
-  using PatternView::PatternView;
+  bool has_starts;
+
+  Ell(const Sizes& s, const u32* words, i64 member_stride)
+      : PatternView(s, words, member_stride), has_starts(s.has_starts) {}
+
+  SPGPU_INLINE Ell member(u32 index) const {
+    Ell view = *this;
+    view.words += index * member_stride;
+    return view;
+  }
 
   SPGPU_INLINE Hack hack(u32 h) const {
-    const u32 first = h * kLanes;
-    return {depth, lesser(kLanes, rows - first), first, rows, 0,   kNone,
-            0,     columns,                      words + first, rows, true};
+    return {.depth = depth,
+            .lanes = lesser(kLanes, rows - h * kLanes),
+            .first_slot = h * kLanes,
+            .slot_stride = rows,
+            .spread = 0,
+            .leaders = kNone,
+            .base = 0,
+            .limit = columns,
+            .block = words + h * kLanes,
+            .block_stride = rows,
+            .wide = true};
   }
   SPGPU_INLINE u32 row(u32 h, u32 seat) const { return h * kLanes + seat; }
   SPGPU_INLINE u32 start(u32 h, u32 seat) const {
-    return at.words > at.starts ? words[at.starts + row(h, seat)] : row(h, seat) * depth;
+    return has_starts ? words[slots + row(h, seat)] : row(h, seat) * depth;
   }
   SPGPU_INLINE u32 packed_slot(u32 slot) const { return slot; }
+  SPGPU_INLINE static bool is_piece(u32) { return false; }
 
   // Traced indices reach the kernel unchecked, so one that is no entry may be no padding either.
   SPGPU_INLINE static bool is_stray(u32 offset) { return offset != kNone; }
@@ -171,57 +186,74 @@ template <bool Mapped>
 struct Hell : PatternView {
   static constexpr bool kMapped = Mapped;
 
-  u32 pieces, split_rows, index_units;
+  const u32 *starts, *listed_rows, *splits, *map, *blocks;
+  u64 block_bytes;
+  u32 lines, last_packed_slot, pieces, split_rows;
   bool lists_rows;
 
-  Hell(const Sizes& s, const u32* words, i64 words_stride)
-      : PatternView(s, words, words_stride),
+  Hell(const Sizes& s, const u32* words, i64 member_stride)
+      : PatternView(s, words, member_stride),
+        block_bytes(s.index_units * kIndexUnit),
+        lines(s.slots / kLanes),
+        last_packed_slot(s.packed_slots - 1),
         pieces(s.pieces),
         split_rows(s.split_rows),
-        index_units(s.index_units),
-        lists_rows(s.lists_rows) {}
+        lists_rows(s.lists_rows) {
+    const Sections at(s);
+    starts = words + at.starts;
+    listed_rows = words + at.rows;
+    splits = words + at.splits;
+    map = words + at.map;
+    blocks = words + at.blocks;
+  }
 
-  SPGPU_INLINE const HackHeader* headers() const {
-    return reinterpret_cast<const HackHeader*>(words);
+  SPGPU_INLINE Hell member(u32 index) const {
+    Hell view = *this;
+    const i64 shift = index * member_stride;
+    view.words += shift, view.starts += shift, view.listed_rows += shift;
+    view.splits += shift, view.map += shift, view.blocks += shift;
+    return view;
+  }
+
+  SPGPU_INLINE const HackHeader* header(u32 h) const {
+    return reinterpret_cast<const HackHeader*>(words) + h;
   }
 
   SPGPU_INLINE Hack hack(u32 h) const {
-    const HackHeader header = headers()[h];
-    const u32 end_line = headers()[h + 1].first_line;
-    const u32 lines = end_line - header.first_line;
-    const u32 spread = lesser<u32>(header.spread, kMaxSpread);
-    const u32 leaders = header.leaders | 1;
+    const HackHeader own = read_only(header(h));
+    const u32 end_line = lesser(read_only(&header(h)[1].first_line), lines);
+    const u32 depth = end_line - lesser(own.first_line, end_line);
+    const u32 spread = lesser(own.spread(), kMaxSpread);
+    const u32 leaders = own.leaders | 1;
     const u32 stride = lesser(count_bits(leaders) << spread, kLanes);
-    const u64 block = u64{header.block} * kIndexUnit;
-    const u64 block_end = block + u64{lines} * (stride << (1 + header.wide));
-    const bool sound = (header.first_line <= end_line) & (end_line <= slots / kLanes) &
-                       (block_end <= u64{index_units} * kIndexUnit) & (header.base <= columns);
-    const u32 reach = columns - header.base;
-    return {sound ? lines : 0,
-            kLanes,
-            header.first_line * kLanes,
-            kLanes,
-            spread,
-            leaders,
-            header.base,
-            header.wide ? reach : lesser(reach, kNarrowPadding),
-            reinterpret_cast<const char*>(words + at.blocks) + block,
-            stride,
-            header.wide != 0};
+    const u64 block = u64{own.block()} * kIndexUnit;
+    const bool block_fits = block + u64{depth * stride} * (own.wide() ? 4 : 2) <= block_bytes;
+    const u32 reach = columns - lesser(own.base, columns);
+    return {.depth = block_fits ? depth : 0,
+            .lanes = kLanes,
+            .first_slot = own.first_line * kLanes,
+            .slot_stride = kLanes,
+            .spread = spread,
+            .leaders = leaders,
+            .base = own.base,
+            .limit = own.wide() ? reach : lesser(reach, kNarrowPadding),
+            .block = reinterpret_cast<const char*>(blocks) + block,
+            .block_stride = stride,
+            .wide = own.wide()};
   }
 
   // A result of `rows` or more means that the seat is empty.
   SPGPU_INLINE u32 row(u32 h, u32 seat) const {
-    return lists_rows ? words[at.rows + u64{h} * kLanes + seat] : h * kLanes + seat;
+    const u32 index = h * kLanes + seat;
+    return lists_rows ? read_only(listed_rows + index) : index;
   }
-  SPGPU_INLINE u32 start(u32 h, u32 seat) const {
-    return words[at.starts + u64{h} * kLanes + seat];
-  }
-  SPGPU_INLINE u32 first_piece(u32 split_row) const {
-    return lesser(words[at.splits + split_row], pieces);
-  }
+  SPGPU_INLINE u32 start(u32 h, u32 seat) const { return read_only(starts + (h * kLanes + seat)); }
   SPGPU_INLINE u32 packed_slot(u32 slot) const {
-    return Mapped ? lesser(words[at.map + slot], packed_slots - 1) : slot;
+    return Mapped ? lesser(read_only(map + slot), last_packed_slot) : slot;
+  }
+  SPGPU_INLINE bool is_piece(u32 h) const { return h < pieces; }
+  SPGPU_INLINE u32 first_piece(u32 split_row) const {
+    return lesser(read_only(splits + split_row), pieces);
   }
   SPGPU_INLINE static bool is_stray(u32) { return false; }
 };
@@ -247,7 +279,7 @@ SPGPU_INLINE void walk_lane(const View& view, u32 h, const Hack& hack, u32 lane,
   hack.with_offsets([&](const auto* offsets) {
     offsets += hack.block_lane(lane);
     for (u32 line = first; line < hack.depth; line += step) {
-      const u32 offset = offsets[line * hack.block_stride];
+      const u32 offset = read_only(offsets + line * hack.block_stride);
       const bool stored = offset < limit;
       visit(Slot{view.packed_slot(hack.slot(line, lane)), row < view.rows ? row : kNone,
                  stored || View::is_stray(offset) ? hack.base + offset : kNone,

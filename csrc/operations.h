@@ -15,7 +15,7 @@ struct Batched {
   T* data = nullptr;
   i64 stride = 0;
 
-  SPGPU_INLINE T* operator[](i64 member) const { return data + member * stride; }
+  SPGPU_INLINE T* operator[](u32 member) const { return data + member * stride; }
 };
 
 // out = alpha * sum + beta * y, where alpha and y are optional.
@@ -27,7 +27,7 @@ struct Output {
   Batched<const Sum> alpha, beta;
   Batched<const X> y;
 
-  SPGPU_INLINE void store(i64 member, i64 index, Sum sum) const {
+  SPGPU_INLINE void store(u32 member, i64 index, Sum sum) const {
     if (alpha.data) sum = *alpha[member] * sum;
     // As in BLAS, y is not read when beta is zero.
     if (y.data && !(*beta[member] == Sum{})) sum += *beta[member] * convert<Sum>(y[member][index]);
@@ -51,9 +51,9 @@ struct Product {
 
   // Takes the sum over one row of hack `h`.
   template <class View>
-  SPGPU_INLINE void deliver(const View& view, i64 member, u32 h, u32 row, i64 column,
+  SPGPU_INLINE void deliver(const View& view, u32 member, u32 h, u32 row, i64 column,
                             Sum sum) const {
-    if (h < view.pieces) {
+    if (view.is_piece(h)) {
       partials[member][h * columns + column] = sum;
     } else if (row < view.rows) {
       output.store(member, row * columns + column, sum);
@@ -62,7 +62,7 @@ struct Product {
 
   // Adds up every `step`th piece of a split row, from its `first`.
   template <class View>
-  SPGPU_INLINE Sum sum_pieces(const View& view, i64 member, u32 split_row, i64 column, u32 first,
+  SPGPU_INLINE Sum sum_pieces(const View& view, u32 member, u32 split_row, i64 column, u32 first,
                               u32 step) const {
     Sum sum{};
     const u32 end = view.first_piece(split_row + 1);
@@ -73,7 +73,7 @@ struct Product {
   }
 
   template <class View>
-  SPGPU_INLINE void deliver_split_row(const View& view, i64 member, u32 split_row, i64 column,
+  SPGPU_INLINE void deliver_split_row(const View& view, u32 member, u32 split_row, i64 column,
                                       Sum sum) const {
     const u32 row = view.row(lesser(view.first_piece(split_row), view.pieces - 1), 0);
     if (row < view.rows) output.store(member, row * columns + column, sum);
@@ -86,14 +86,14 @@ template <class T>
 struct Clear {
   Batched<T> out;
 
-  SPGPU_INLINE void operator()(i64 member, i64 index) const { out[member][index] = T{}; }
+  SPGPU_INLINE void operator()(u32 member, i64 index) const { out[member][index] = T{}; }
 };
 
 template <class X>
 struct StoreEmptyRows {
   Output<X> output;
 
-  SPGPU_INLINE void operator()(i64 member, i64 index) const { output.store(member, index, {}); }
+  SPGPU_INLINE void operator()(u32 member, i64 index) const { output.store(member, index, {}); }
 };
 
 // Adds atomically on a GPU. The CPU runs each member's additions on one thread.
@@ -120,7 +120,7 @@ struct Scatter {
   Product<V, X> product;
   i64 sum_count;
 
-  SPGPU_INLINE void operator()(i64 member, Slot slot) const {
+  SPGPU_INLINE void operator()(u32 member, Slot slot) const {
     Sum* sums = product.partials[member];
     if (slot.is_stray()) add_shared(sums[sum_count], not_a_number<Sum>());
     if (!slot.stored) return;
@@ -139,7 +139,7 @@ struct StoreScattered {
   Batched<SumOf<X>> sums;
   i64 sum_count;
 
-  SPGPU_INLINE void operator()(i64 member, i64 index) const {
+  SPGPU_INLINE void operator()(u32 member, i64 index) const {
     output.store(member, index, sums[member][index] + sums[member][sum_count]);
   }
 };
@@ -153,7 +153,7 @@ struct Sample {
   Batched<V> out;
   i64 columns;
 
-  SPGPU_INLINE void operator()(i64 member, Slot slot) const {
+  SPGPU_INLINE void operator()(u32 member, Slot slot) const {
     Sum sum = slot.is_stray() ? not_a_number<Sum>() : Sum{};
     if (slot.stored) {
       const X* left = u[member] + slot.row * columns;
@@ -173,7 +173,7 @@ struct Relayout {
   bool to_packed;
   bool clears_padding;
 
-  SPGPU_INLINE void operator()(i64 member, Slot slot) const {
+  SPGPU_INLINE void operator()(u32 member, Slot slot) const {
     if (slot.stored && slot.position < entries) {
       out[member][to_packed ? slot.packed : slot.position] =
           in[member][to_packed ? slot.position : slot.packed];
@@ -188,7 +188,7 @@ struct Locate {
   Batched<u32> out;
   i64 axis;
 
-  SPGPU_INLINE void operator()(i64 member, Slot slot) const {
+  SPGPU_INLINE void operator()(u32 member, Slot slot) const {
     out[member][slot.packed] = axis == 0 ? slot.row : slot.column;
   }
 };

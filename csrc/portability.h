@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 #ifdef __CUDACC__
 #define SPGPU_INLINE __host__ __device__ __forceinline__
@@ -21,6 +23,32 @@ SPGPU_INLINE u32 count_bits(u32 bits) {
   return __popc(bits);
 #else
   return __builtin_popcount(bits);
+#endif
+}
+
+template <class To, class From>
+SPGPU_INLINE To same_bits(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+#ifdef __CUDACC__
+// The built-in type that moves a T in one access.
+template <class T>
+using WordOf = std::conditional_t<
+    sizeof(T) == 2, u16,
+    std::conditional_t<sizeof(T) == 4, u32, std::conditional_t<sizeof(T) == 8, u64, uint4>>>;
+#endif
+
+// Loads what the running kernel never writes, which frees a GPU to reorder the load.
+template <class T>
+SPGPU_INLINE T read_only(const T* address) {
+#ifdef __CUDA_ARCH__
+  return same_bits<T>(__ldg(reinterpret_cast<const WordOf<T>*>(address)));
+#else
+  return *address;
 #endif
 }
 

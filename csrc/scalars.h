@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cmath>
-#include <cstring>
 #include <stdexcept>
 #include <type_traits>
 
@@ -13,14 +12,6 @@
 #include "portability.h"
 
 namespace spgpu {
-
-template <class To, class From>
-SPGPU_INLINE To same_bits(From from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(&to, &from, sizeof to);
-  return to;
-}
 
 struct Float16 {
   u16 bits;

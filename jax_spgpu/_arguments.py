@@ -30,10 +30,9 @@ def dense(value: Any, name: str) -> Array:
 def scalar(value: Any, name: str) -> Array | complex:
     if type(value) in (int, float, complex):  # stays weakly typed, and off the device
         return value
-    array = dense(value, name)
-    if array.ndim != 0:
-        raise ValueError(f"{name} must be a scalar, got shape {array.shape}")
-    return array
+    if shape := np.shape(value):
+        raise ValueError(f"{name} must be a scalar, got shape {shape}")
+    return dense(value, name)
 
 
 def shaped(value: Any, name: str, shape: tuple[int, ...], like: str) -> Array:

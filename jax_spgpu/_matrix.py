@@ -170,7 +170,9 @@ class Matrix(Storage):
             raise TypeError("a traced matrix has no host copy; call to_scipy outside jit and grad")
         with jax.ensure_compile_time_eval():
             values, (rows, cols) = jax.device_get((self.values, self.coords))
-        stored = (rows != -1) & (cols != -1) | (self.layout.row_slots is None)
+        for indices, size in zip((rows, cols), self.shape, strict=True):
+            _arguments.check_range(indices, "the matrix's indices", -1, size)
+        stored = cols != -1
         values = values[stored].astype(_dtypes.accumulator(self.dtype))
         return sp.csr_array((values, (rows[stored], cols[stored])), shape=self.shape)
 

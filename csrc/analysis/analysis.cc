@@ -64,7 +64,7 @@ Pattern write_pattern(const Csr& csr, const Plan& plan, u32 packed_slots, const 
       words[at.starts + h * kLanes + seat] = run.start;
       if (sizes.lists_rows) words[at.rows + h * kLanes + seat] = run.row;
     }
-    std::ranges::copy(blocks.distinct[h], first_block + u64{blocks.headers[h].block} * kIndexUnit);
+    std::ranges::copy(blocks.distinct[h], first_block + u64{blocks.headers[h].block()} * kIndexUnit);
   });
   if (map) fill_slots(csr, plan, map, words + at.map);
   return {sizes, std::move(array)};

@@ -23,12 +23,12 @@ bool same_columns(const Csr& csr, Run a, Run b) {
   return a.length == 0 || (left[0] == right[0] && std::equal(left, left + a.length, right));
 }
 
-// Fills in all of the header but `block`, and writes the offsets to `out`.
+// Fills in all of the header but its block, and writes the offsets to `out`.
 std::string_view encode_hack(const Csr& csr, const Plan& plan, const PlannedHack& hack,
                              HackHeader& header, void* out) {
   Run leaders[kLanes];
   u32 count = 0, lowest = kNone, highest = 0;
-  header = {hack.first_line, 0, 0, hack.spread, 0, 0};
+  header = {hack.first_line, 0, 0, 0};
   for (u32 seat = 0; seat < kLanes >> hack.spread; ++seat) {
     const Run run = plan.run(csr, hack, seat);
     if (count > 0 && same_columns(csr, leaders[count - 1], run)) continue;
@@ -39,10 +39,11 @@ std::string_view encode_hack(const Csr& csr, const Plan& plan, const PlannedHack
     highest = std::max(highest, csr.indices[run.start + run.length - 1]);
   }
   const u32 base = header.base = std::min(lowest, highest);
-  header.wide = highest - base >= kNarrowPadding;
+  const bool wide = highest - base >= kNarrowPadding;
+  header.form = HackHeader::form_of(0, hack.spread, wide);
 
   const u32 stride = count << hack.spread;
-  const size_t bytes = ceil_div(hack.depth * stride << (1 + header.wide), kIndexUnit) * kIndexUnit;
+  const size_t bytes = ceil_div(hack.depth * stride << (1 + wide), kIndexUnit) * kIndexUnit;
   std::memset(out, 0xff, bytes);
   const auto write = [&](auto* offsets) {
     for (u32 i = 0; i < count; ++i) {
@@ -51,7 +52,7 @@ std::string_view encode_hack(const Csr& csr, const Plan& plan, const PlannedHack
            [&](u32 rank) { return columns[rank] - base; });
     }
   };
-  header.wide ? write(static_cast<u32*>(out)) : write(static_cast<u16*>(out));
+  wide ? write(static_cast<u32*>(out)) : write(static_cast<u16*>(out));
   return {static_cast<const char*>(out), bytes};
 }
 
@@ -73,7 +74,7 @@ Blocks encode_blocks(const Csr& csr, const Plan& plan, u32* scratch) {
   std::unordered_map<HashedBlock, u32, HashedBlock::Hash> places(hacks);
   for (size_t h = 0; h < hacks; ++h) {
     const auto [place, is_new] = places.try_emplace(encoded[h], blocks.units);
-    blocks.headers[h].block = place->second;
+    blocks.headers[h].form |= HackHeader::form_of(place->second, 0, false);
     if (!is_new) continue;
     blocks.distinct[h] = encoded[h].bytes;
     blocks.units += encoded[h].bytes.size() / kIndexUnit;

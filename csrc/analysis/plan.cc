@@ -192,7 +192,7 @@ Plan choose_plan(const Csr& csr) {
 
 Plan plan_hacks(const Csr& csr) {
   Plan plan = choose_plan(csr);
-  if (count_lines(plan.hacks) * kLanes > kMaxCount) {
+  if (count_lines(plan.hacks) * kLanes > kMaxCount || plan.hacks.size() > kMaxHacks) {
     throw std::length_error(
         "source needs more than 2**31 - 1 slots with its padding; split it into blocks of rows");
   }

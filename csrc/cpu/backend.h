@@ -31,7 +31,7 @@ class Cpu {
     constexpr bool in_one_part = requires { Operation::kSlotsCollide; };
     const i64 parts = in_one_part ? 1 : views.hacks;
     parallel_for(members, parts, views.slots * cost, [&](i64 member, i64 begin, i64 end) {
-      const View view = member_of(views, member);
+      const View view = views.member(member);
       const Operation local = operation;  // which no store can alias
       for (u32 h = begin; h < (in_one_part ? view.hacks : end); ++h) {
         const Hack hack = view.hack(h);
@@ -47,11 +47,11 @@ class Cpu {
     const i64 columns = product.columns;
     const i64 work = (i64{views.slots} + views.rows) * columns;
     parallel_for(members, views.hacks, work, [&](i64 member, i64 begin, i64 end) {
-      multiply_hacks(member_of(views, member), member, begin, end, product);
+      multiply_hacks(views.member(member), member, begin, end, product);
     });
     if constexpr (!std::is_same_v<View, Ell>) {
       for_each_element(members, views.split_rows * columns, [&](i64 member, i64 index) {
-        const View view = member_of(views, member);
+        const View view = views.member(member);
         const i64 row = index / columns, column = index % columns;
         const auto sum = product.sum_pieces(view, member, row, column, 0, 1);
         product.deliver_split_row(view, member, row, column, sum);

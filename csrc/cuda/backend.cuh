@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kBlockThreads)
     visit_slots(View views, u32 team_shift, Operation operation) {
   const Teammate self(blockIdx.x, team_shift);
   if (self.hack >= views.hacks) return;
-  const View view = member_of(views, blockIdx.y);
+  const View view = views.member(blockIdx.y);
   const Hack hack = view.hack(self.hack);
   if (self.lane >= hack.lanes) return;
   walk_lane(view, self.hack, hack, self.lane, self.part, 1u << team_shift,

@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kBlockThreads)
   const int width = lesser<i64>(Tile, columns - first_column);
 
   const i64 member = blockIdx.y;
-  const View view = member_of(views, member);
+  const View view = views.member(member);
   const Teammate self(blockIdx.x / tiles, team_shift);
   const u32 h = lesser(self.hack, view.hacks - 1);
   const Hack hack = view.hack(h);
@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(kBlockThreads) add_pieces(View views, Product<
   const i64 index = i64{blockIdx.x} * kBlockWarps + threadIdx.x / kLanes;
   const u32 lane = threadIdx.x % kLanes;
   if (index >= views.split_rows * product.columns) return;
-  const View view = member_of(views, blockIdx.y);
+  const View view = views.member(blockIdx.y);
   const i64 row = index / product.columns, column = index % product.columns;
   const auto part = product.sum_pieces(view, blockIdx.y, row, column, lane, kLanes);
   const auto sum = sum_lanes(part, kMaxSpread);

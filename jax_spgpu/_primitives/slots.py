@@ -44,6 +44,11 @@ def _call_relayout(
     return folding.unfold_flat(out)
 
 
+def _relayout_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Array, Array]:
+    tangent = relayout(ad.instantiate_zeros(tangents[0]), primals[1:], **params)
+    return _relayout_p.bind(*primals, **params), tangent
+
+
 # Each element is moved or dropped, so the transpose moves it back.
 def _relayout_transpose(
     ct: Any, elements: Any, *pattern: Array, to_packed: bool, **params: Any
@@ -55,7 +60,7 @@ def _relayout_transpose(
 
 
 _relayout_p = define("spgpu_relayout", _relayout_result, _call_relayout)
-ad.defjvp(_relayout_p, lambda tangent, _, *pattern, **params: relayout(tangent, pattern, **params))
+ad.primitive_jvps[_relayout_p] = _relayout_jvp
 ad.primitive_transposes[_relayout_p] = _relayout_transpose
 
 
@@ -72,4 +77,4 @@ def _call_locate(words: Array, *, layout: Layout, axis: int) -> Array:
 
 
 _locate_p = define("spgpu_locate", _locate_result, _call_locate)
-ad.defjvp(_locate_p)
+ad.defjvp(_locate_p, None)

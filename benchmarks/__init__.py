@@ -1,0 +1,1 @@
+"""Times `A @ x` beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,125 @@
+"""Our products, and the peers that JAX and SciPy offer. Each returns microseconds by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental import sparse
+
+import jax_spgpu as spgpu
+from benchmarks.timing import Problem, microseconds, seconds
+
+Times = dict[str, float]
+Multiply = Callable[[Any, Array], Array]
+
+MOST_ELL_PADDING = 3  # slots an entry, past which nobody would choose ELL
+LONGEST_PEER_CHAIN = 16  # XLA compiles each link of a peer's chain, and each takes far longer
+
+
+def time_chain(problem: Problem, name: str, matrix: Any, multiply: Multiply) -> Times:
+    """Times an unrolled chain under `jit`, in which each product needs the one before."""
+    ours = isinstance(matrix, spgpu.HELL | spgpu.ELL)
+    length = problem.chain if ours else min(problem.chain, LONGEST_PEER_CHAIN)
+
+    def chain(matrix: Any, x: Array, zero: Array) -> tuple[Array, Array]:
+        y = first = multiply(matrix, x)
+        for _ in range(length - 1):
+            if problem.square:
+                y = multiply(matrix, y)
+            elif ours:
+                y = spgpu.spmv(matrix, x, beta=zero, y=y)
+            else:
+                y = multiply(matrix, x + zero * y.sum())
+        return first, y
+
+    arguments = (matrix, jnp.asarray(problem.x), jnp.zeros((), problem.x.dtype))
+    program = jax.jit(chain).lower(*arguments).compile()
+    if ours and (program.as_text() or "").count('custom_call_target="spgpu_product"') != length:
+        raise RuntimeError("XLA removed products from the chain")
+    problem.check(program(*arguments)[0], name)
+    return {name: microseconds(lambda: program(*arguments), length)}
+
+
+def suits_ell(problem: Problem) -> bool:
+    matrix = problem.matrix
+    return int(np.diff(matrix.indptr).max()) * matrix.shape[0] <= MOST_ELL_PADDING * matrix.nnz
+
+
+def hell(problem: Problem) -> Times:
+    return time_chain(problem, "HELL", spgpu.hell(problem.matrix), lambda A, x: A @ x)
+
+
+def ell(problem: Problem) -> Times:
+    if not suits_ell(problem):
+        return {}
+    return time_chain(problem, "ELL", spgpu.ell(problem.matrix), lambda A, x: A @ x)
+
+
+def interfaces(problem: Problem) -> Times:
+    """The other ways in which users call HELL, each with its own dispatch."""
+    A, x = spgpu.hell(problem.matrix), jnp.asarray(problem.x)
+    batch = jnp.stack([x] * 8)
+    product = jax.jit(lambda A, x: A @ x)
+    mapped = jax.jit(jax.vmap(lambda A, x: A @ x, in_axes=(None, 0)))
+
+    @jax.jit
+    def gradients(A: spgpu.HELL, x: Array) -> Any:
+        def loss(packed: Array, x: Array) -> Array:
+            return jnp.square(A.with_packed(packed) @ x).sum()
+
+        return jax.value_and_grad(loss, (0, 1))(A.packed, x)
+
+    return {
+        "first call": 1e6 * seconds(lambda: product(A, x)),
+        "eager": microseconds(lambda: A @ x),
+        "jit": microseconds(lambda: product(A, x)),
+        "grad": microseconds(lambda: gradients(A, x)),
+        "vmap of 8": microseconds(lambda: mapped(A, batch)),
+    }
+
+
+def conversion(problem: Problem) -> Times:
+    return {
+        "hell(csr)": microseconds(lambda: spgpu.hell(problem.matrix), samples=3),
+        "tocsc()": microseconds(problem.matrix.tocsc, samples=3),
+    }
+
+
+def jax_sparse(problem: Problem) -> Times:
+    jax.config.update("jax_bcoo_cusparse_lowering", True)
+    matrix, times = problem.matrix, {}
+    flags = {"indices_sorted": True, "unique_indices": True}
+    values, indices, indptr = map(jnp.asarray, (matrix.data, matrix.indices, matrix.indptr))
+    coords = jnp.stack(matrix.tocoo(copy=False).coords, axis=1)
+    for peer in (
+        sparse.BCOO((values, coords), shape=matrix.shape, **flags),
+        sparse.BCSR((values, indices, indptr), shape=matrix.shape, **flags),
+    ):
+        times |= time_chain(problem, type(peer).__name__, peer, lambda A, x: A @ x)
+    return times
+
+
+def xla_ell(problem: Problem) -> Times:
+    """ELL in plain `jax.numpy`, column-major."""
+    if not suits_ell(problem):
+        return {}
+    matrix = problem.matrix
+    lengths = np.diff(matrix.indptr)
+    stored = np.arange(lengths.max()) < lengths[:, None]
+    values, indices = np.zeros(stored.shape, matrix.dtype), np.zeros(stored.shape, np.int32)
+    values[stored], indices[stored] = matrix.data, matrix.indices
+
+    def multiply(arrays: tuple[Array, Array], x: Array) -> Array:
+        gathered = x.at[arrays[1]].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        # Without the barrier, XLA may fuse one link into the next and redo it for every entry.
+        return jax.lax.optimization_barrier((arrays[0] * gathered).sum(0))
+
+    return time_chain(problem, "XLA ELL", (jnp.asarray(values).T, jnp.asarray(indices).T), multiply)
+
+
+def scipy(problem: Problem) -> Times:
+    problem.check(problem.matrix @ problem.x, "SciPy")
+    return {"SciPy": microseconds(lambda: problem.matrix @ problem.x)}

@@ -1,0 +1,68 @@
+"""How every contender is checked and timed."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse as sp
+
+SAMPLES = 7
+SAMPLE_SECONDS = 0.01
+
+
+@dataclass
+class Problem:
+    matrix: sp.csr_array
+    x: np.ndarray
+    expected: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: sp.csr_array, dtype: str) -> "Problem":
+        x = np.random.default_rng(2).standard_normal(matrix.shape[1])
+        return cls(matrix.astype(dtype), x.astype(dtype), matrix @ x)
+
+    @property
+    def square(self) -> bool:
+        return self.matrix.shape[0] == self.matrix.shape[1]
+
+    @property
+    def chain(self) -> int:
+        """Products in one timed program: enough to hide its dispatch."""
+        if jax.default_backend() == "cpu":
+            return 2 if self.matrix.nnz > 1_000_000 else 8
+        return 32 if self.matrix.nnz > 10_000_000 else 100
+
+    def check(self, result: Any, name: str) -> None:
+        error = np.linalg.norm(np.asarray(result) - self.expected)
+        if not error <= 1000 * np.finfo(self.x.dtype).eps * np.linalg.norm(self.expected):
+            raise RuntimeError(f"{name} computed a wrong product")
+
+
+def seconds(call: Callable[[], Any], wait: Callable[[Any], Any] = jax.block_until_ready) -> float:
+    """The time of one call and the wait for its result."""
+    start = time.perf_counter()
+    wait(call())
+    return time.perf_counter() - start
+
+
+def microseconds(
+    call: Callable[[], Any],
+    products: int = 1,
+    wait: Callable[[Any], Any] = jax.block_until_ready,
+    samples: int = SAMPLES,
+) -> float:
+    """The median time of one product, where a call does several. Calls run back to back."""
+    wait(call())
+    calls = max(1, round(SAMPLE_SECONDS / seconds(call, wait)))
+
+    def sample() -> Any:
+        for _ in range(calls - 1):
+            call()
+        return call()
+
+    times = [seconds(sample, wait) for _ in range(samples)]
+    return 1e6 * statistics.median(times) / (calls * products)

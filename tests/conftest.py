@@ -1,0 +1,36 @@
+import os
+
+# Before JAX starts: test processes share the GPU, and the sharding tests need several devices.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+
+import jax
+import numpy as np
+import pytest
+
+import jax_spgpu as spgpu
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+def pytest_report_header():
+    return f"JAX {jax.__version__} on {jax.devices()[0].device_kind}"
+
+
+@pytest.fixture(params=[spgpu.hell, spgpu.ell], ids=["hell", "ell"])
+def build(request):
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _drop_compiled_programs():
+    """Each one holds memory mappings, of which a process has a limited number."""
+    yield
+    jax.clear_caches()

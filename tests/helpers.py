@@ -1,0 +1,107 @@
+"""The awkward patterns that every format and back end must take, and dense references."""
+
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse as sp
+
+DTYPES = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
+
+
+def random(rng, shape, dtype="float64"):
+    """Small integers, whose products and sums are exact in any order."""
+    values = rng.integers(-3, 4, shape)
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        values = values + 1j * rng.integers(-3, 4, shape)
+    return np.asarray(values).astype(jnp.dtype(dtype))
+
+
+def with_row_lengths(lengths, columns, seed=0):
+    rng = np.random.default_rng(seed)
+    rows = [np.sort(rng.choice(columns, length, replace=False)) for length in lengths]
+    indices, indptr = np.concatenate([[], *rows]).astype(int), np.cumsum([0, *lengths])
+    return sp.csr_array((np.ones(len(indices)), indices, indptr), shape=(len(lengths), columns))
+
+
+def grid(side):
+    line = sp.diags_array([1.0] * 3, offsets=[-1, 0, 1], shape=(side, side))
+    return sp.kronsum(line, line, format="csr")
+
+
+def _lengths(draw):
+    return draw(np.random.default_rng(1)).tolist()
+
+
+def _scattered(shape, count):
+    rng = np.random.default_rng(2)
+    return sp.coo_array((np.ones(count), [rng.integers(0, n, count) for n in shape]), shape=shape)
+
+
+PATTERNS = {
+    "one_entry": lambda: sp.csr_array([[1.0]]),
+    "no_entries": lambda: sp.csr_array((40, 70)),
+    "no_entries_tall": lambda: sp.csr_array((5000, 3)),
+    "no_rows": lambda: sp.csr_array((0, 3)),
+    "no_columns": lambda: sp.csr_array((3, 0)),
+    "ragged": lambda: with_row_lengths(_lengths(lambda r: r.integers(0, 14, 75)), 45),
+    "every_depth": lambda: with_row_lengths([n for n in range(20) for _ in range(32)], 50),
+    "grid": lambda: grid(47),
+    "repeated_rows": lambda: sp.kron(
+        with_row_lengths(_lengths(lambda r: r.integers(1, 25, 300)), 300), np.ones((3, 3)), "csr"
+    ),
+    "dense": lambda: sp.csr_array(np.ones((70, 100))),
+    "power_law": lambda: with_row_lengths(
+        _lengths(lambda r: np.minimum(r.zipf(1.7, 900) - 1, 2500)), 2500
+    ),
+    "few_long_rows": lambda: with_row_lengths([9000, 3, 8999, 0, 2049, 2048], 9000),
+    "few_long_columns": lambda: with_row_lengths([9000, 3, 8999, 0, 2049], 9000).T,
+    "mostly_empty": lambda: _scattered((30_000, 20_000), 300),
+    "wide_offsets": lambda: _scattered((100, 200_000), 900),
+}
+
+
+@cache
+def _pattern(name):
+    csr = sp.csr_array(PATTERNS[name]())
+    csr.sum_duplicates()
+    return csr
+
+
+def with_random_values(csr, dtype="float64", seed=3):
+    values = random(np.random.default_rng(seed), csr.nnz, dtype)
+    return sp.csr_array((values, csr.indices.copy(), csr.indptr.copy()), shape=csr.shape)
+
+
+def example(name, dtype="float64"):
+    """A SciPy matrix, of whose entries a seventh are stored zeros."""
+    wide = "complex128" if jnp.issubdtype(dtype, jnp.complexfloating) else "float64"
+    return with_random_values(_pattern(name), wide)
+
+
+def densifier(csr):
+    """From values in CSR order to the dense matrix, in plain JAX."""
+    coords = csr.tocoo().coords
+    return lambda values: jnp.zeros(csr.shape, values.dtype).at[coords].set(values)
+
+
+def padding_of(A):
+    return np.asarray(A.with_values(np.ones(A.nnz)).packed) == 0
+
+
+def assert_equal(actual, expected):
+    """Exact, with equal shapes, over pytrees. NaN equals NaN."""
+    for got, wanted in zip(jax.tree.leaves(actual), _leaves(expected, actual), strict=True):
+        got, wanted = (np.asarray(a).astype(np.complex128) for a in (got, wanted))
+        np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def _leaves(tree, like):
+    return jax.tree.structure(like).flatten_up_to(tree)
+
+
+def assert_close(actual, expected, tolerance=1e-11):
+    for got, wanted in zip(jax.tree.leaves(actual), _leaves(expected, actual), strict=True):
+        bound = tolerance * np.abs(wanted).max(initial=1)
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=bound, equal_nan=False, strict=True)

@@ -1,0 +1,132 @@
+"""Every kernel on every awkward pattern, against SciPy. Run this file under a memory checker."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers import DTYPES, PATTERNS, assert_equal, example, padding_of, random
+
+import jax_spgpu as spgpu
+
+
+def rounded(array, dtype):
+    return np.asarray(array).astype(jnp.dtype(dtype))
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_products_match_scipy(build, name, rng):
+    csr = example(name)
+    m, n = csr.shape
+    x, z, X, Z, Y = (random(rng, shape) for shape in (n, m, (n, 11), (m, 11), (m, 11)))
+
+    @jax.jit
+    def products(A, x, z, X, Z, Y):
+        return A @ x, z @ A, A.T @ Z, spgpu.spmv(A, X, alpha=2.0, beta=-3.0, y=Y)
+
+    expected = csr @ x, z @ csr, csr.T @ Z, 2 * csr @ X - 3 * Y
+    assert_equal(products(build(csr), x, z, X, Z, Y), expected)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("name", PATTERNS)
+def test_entries_match_scipy(build, name, transposed, rng):
+    csr = example(name)
+    A = build(csr)
+    if transposed:
+        A, csr = A.T, csr.T.tocsr()
+    rows, cols = csr.tocoo().coords
+    u, v, new = (random(rng, s) for s in ((A.shape[0], 3), (A.shape[1], 3), A.nnz))
+
+    @jax.jit
+    def entries(A, u, v, new):
+        return A.values, A.coords, A.with_values(new).values, spgpu.sddmm(A, u, v).values
+
+    assert_equal(entries(A, u, v, new), (csr.data, (rows, cols), new, (u[rows] * v[cols]).sum(1)))
+    assert_equal(A.with_values(csr.data).packed, A.packed)
+
+
+MIXED = [("float16", "float32"), ("bfloat16", "float32"), ("float32", "float64")]
+
+
+@pytest.mark.parametrize(("stored", "dtype"), [*zip(DTYPES, DTYPES, strict=True), *MIXED])
+def test_every_pair_of_types_rounds_once(build, stored, dtype, rng):
+    csr = example("power_law", stored)
+    m, n = csr.shape
+    x, z, X, Z = (random(rng, shape, dtype) for shape in (n, m, (n, 9), (m, 9)))
+
+    @jax.jit
+    def products(A, x, z, X, Z):
+        adjoint = spgpu.spmv(A, Z, alpha=2, beta=-1, y=X, trans="H")
+        return A @ x, z @ A, A @ X, adjoint, spgpu.sddmm(A, Z, X).values
+
+    results = products(build(csr, dtype=stored), x, z, X, Z)
+    x, z, X, Z = (rounded(a, csr.dtype) for a in (x, z, X, Z))
+    rows, cols = csr.tocoo().coords
+    expected = csr @ x, z @ csr, csr @ X, 2 * csr.conj().T @ Z - X, (Z[rows] * X[cols]).sum(1)
+    assert {result.dtype.name for result in results} == {dtype}
+    assert_equal(results, tuple(rounded(array, dtype) for array in expected))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_row_of_ones_sums_to_its_length(build, dtype):
+    lengths = np.array([31, 32, 33, 513, 1024, 1025, 100_000])
+    with np.errstate(over="ignore"):
+        lengths = lengths[rounded(lengths, dtype).astype(complex) == lengths]
+    A = build(np.arange(lengths.max()) < lengths[:, None], dtype=dtype)
+    assert_equal(A @ jnp.ones(A.shape[1], dtype), lengths)
+
+
+@pytest.mark.parametrize("span", [32_767, 32_768, 65_534, 65_535, 65_536])
+def test_columns_at_the_edge_of_16_bits(build, span, rng):
+    middle = 70_000
+    rows, cols = [0, 0, 1, 40, 41, 41], np.array([0, span, 0, 0, -span, 0]) + middle
+    csr = sp.csr_array((np.arange(1.0, 7), (rows, cols)), shape=(64, 2 * middle))
+    x = rng.permutation(2 * middle).astype(float)
+    assert_equal(build(csr) @ x, csr @ x)
+    assert_equal(x @ build(csr.T), csr @ x)
+
+
+@pytest.mark.parametrize("name", ["ragged", "repeated_rows", "few_long_rows", "mostly_empty"])
+def test_nan_reaches_only_rows_that_store_its_column(build, name):
+    csr = example(name)
+    A = build(csr)
+    A = A.with_packed(jnp.where(padding_of(A), jnp.nan, A.packed))
+    x, z = (np.where(np.arange(n) % 17 == 0, np.nan, 1) for n in csr.shape[::-1])
+    assert_equal((A @ x, z @ A), (csr @ x, z @ csr))
+
+
+@pytest.mark.parametrize("name", ["ragged", "few_long_rows"])
+def test_batches_of_values_run_side_by_side(build, name, rng):
+    csr = example(name)
+    A = build(csr)
+    values, xs, zs = (random(rng, (3, n)) for n in (A.nnz, *A.shape[::-1]))
+    mapped = jax.jit(jax.vmap(lambda v, x, z: (A.with_values(v) @ x, z @ A.with_values(v))))
+    members = [sp.csr_array((v, csr.indices, csr.indptr), shape=csr.shape) for v in values]
+    expected = [(B @ x, z @ B) for B, x, z in zip(members, xs, zs, strict=True)]
+    assert_equal(mapped(values, xs, zs), tuple(map(np.stack, zip(*expected, strict=True))))
+
+
+@pytest.mark.parametrize("name", ["repeated_rows", "power_law", "mostly_empty"])
+def test_an_overwritten_pattern_stays_within_its_buffers(build, name, rng):
+    csr = example(name)
+    A = build(csr)
+    x, z = (random(rng, (n, 2)) for n in csr.shape[::-1])
+
+    @jax.jit
+    def use(A):
+        products = A @ x, A @ x[:, 0], A.T @ z, A.T @ z[:, 0]
+        moved = A.T.with_values(A.T.values).packed, A.with_values(A.values).packed
+        return products, moved, A.coords, spgpu.sddmm(A, z, x).packed
+
+    def damage(words, share, low, high):
+        noise = rng.integers(low, high, words.shape).astype(np.int32)
+        return jnp.where(rng.random(words.shape) < share, noise, words)
+
+    for share in (0.02, 0.3, 1):
+        for low, high in ((-(2**31), 2**31), (0, 300), (-2, 2), (0, 2**17)):
+            pattern = tuple(damage(words, share, low, high) for words in A.pattern)
+            jax.block_until_ready(use(dataclasses.replace(A, pattern=pattern)))
+    assert_equal(use(A)[0], (csr @ x, csr @ x[:, 0], csr.T @ z, csr.T @ z[:, 0]))

@@ -1,0 +1,40 @@
+"""The CUDA lowerings and the handlers' own checks. Neither needs a GPU."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from helpers import example
+
+import jax_spgpu as spgpu
+from jax_spgpu import _native
+
+
+def lower_for_cuda(A):
+    def loss(values, x):
+        return (jax.vmap(lambda v: (2 * A.with_values(v)) @ x)(values) ** 2).sum()
+
+    traced = jax.jit(jax.grad(loss, (0, 1))).trace(np.ones((2, A.nnz)), np.ones((45, 3)))
+    return traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+@pytest.mark.skipif(_native.cuda is None, reason="built without CUDA")
+def test_cuda_lowerings_call_exactly_the_cuda_modules_targets(build):
+    called = set(re.findall(r"custom_call @(\w+)", lower_for_cuda(build(example("ragged")))))
+    assert called == set(_native.cuda.targets())
+
+
+def test_a_build_without_cuda_says_how_to_rebuild(build, monkeypatch):
+    monkeypatch.setattr(_native, "cuda", None)
+    with pytest.raises(RuntimeError, match="JAX_SPGPU_CUDA=1 pip install"):
+        lower_for_cuda(build(example("ragged")))
+
+
+def test_a_handler_checks_its_buffers_against_the_layout():
+    A = spgpu.hell(example("ragged"))
+    locate = jax.ffi.ffi_call("spgpu_locate", jax.ShapeDtypeStruct((1, A.packed.size), np.int32))
+    attributes = {"layout": np.array(A.layout.walks[0].sizes), "axis": np.int64(0)}
+    with pytest.raises(jax.errors.JaxRuntimeError, match="does not fit the layout"):
+        locate(A.pattern[0][None, :-4], **attributes).block_until_ready()
+    assert locate(A.pattern[0][None], **attributes).max() == 74

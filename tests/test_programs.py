@@ -1,0 +1,73 @@
+"""The example, the benchmark and the code in the docs run, and the build chooses well."""
+
+import json
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import scipy.io
+import scipy.sparse as sp
+from helpers import example
+
+ROOT = Path(__file__).parent.parent
+
+
+def python(*arguments, cwd=ROOT, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, check=False
+    )
+
+
+@pytest.mark.parametrize("file", [None, "graph.mtx", "graph.npz"])
+def test_pagerank_agrees_with_scipy(file, tmp_path):
+    scipy.io.mmwrite(tmp_path / "graph.mtx", example("ragged"))
+    sp.save_npz(tmp_path / "graph.npz", example("power_law"))
+    done = python("examples/pagerank.py", *([tmp_path / file] if file else []))
+    assert done.returncode == 0, done.stderr
+    assert "Relative errors against SciPy" in done.stdout
+
+
+def test_the_benchmark_writes_a_table_json_and_a_chart(tmp_path):
+    sp.save_npz(tmp_path / "mine.npz", example("ragged"))
+    done = python("-m", "benchmarks", tmp_path / "mine.npz", "--dtypes=float32", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    (row,) = json.loads((tmp_path / "results.json").read_text())["rows"]
+    assert {"HELL", "ELL", "BCOO", "eager"} <= row["microseconds"].keys()
+    assert "| mine |" in (tmp_path / "results.md").read_text()
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/reference.md"])
+def test_the_code_in_the_docs_runs(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})
+
+
+def test_a_checkout_that_shadows_the_installed_package_says_so(tmp_path):
+    shutil.copytree(ROOT / "jax_spgpu", tmp_path / "jax_spgpu", ignore=shutil.ignore_patterns("*.so"))
+    # Without site, no editable install redirects the import.
+    path = os.pathsep.join(entry for entry in sys.path if "-packages" in entry)
+    done = python("-S", "-c", "import jax_spgpu", cwd=tmp_path, PYTHONPATH=path)
+    assert "holds no compiled module" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("choice", "has_driver", "expected"),
+    [("", True, True), ("", False, False), ("0", True, False), ("1", False, True)],
+)
+def test_the_driver_selects_cuda_unless_overruled(choice, has_driver, expected, monkeypatch):
+    def load(name):
+        if not has_driver:
+            raise OSError(name)
+
+    wants_cuda = runpy.run_path(str(ROOT / "build_support/toolchain.py"))["wants_cuda"]
+    monkeypatch.setenv("JAX_SPGPU_CUDA", choice)
+    monkeypatch.setattr("ctypes.CDLL", load)
+    assert wants_cuda() is expected
