@@ -25,7 +25,8 @@ endfunction()
 
 add_backend(_cpu
   csrc/cpu/product.cc csrc/cpu/slots.cc csrc/cpu/backend.cc csrc/cpu/module.cc
-  csrc/analysis/analysis.cc csrc/analysis/blocks.cc csrc/analysis/plan.cc)
+  csrc/analysis/analysis.cc csrc/analysis/blocks.cc csrc/analysis/hot_columns.cc
+  csrc/analysis/plan.cc)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
 
 if(JAX_SPGPU_CUDA)

@@ -90,7 +90,8 @@ def conversion(problem: Problem) -> Times:
 
 def jax_sparse(problem: Problem) -> Times:
     jax.config.update("jax_bcoo_cusparse_lowering", True)
-    matrix, times = problem.matrix, {}
+    matrix = problem.matrix
+    times: Times = {}
     flags = {"indices_sorted": True, "unique_indices": True}
     values, indices, indptr = map(jnp.asarray, (matrix.data, matrix.indices, matrix.indptr))
     coords = jnp.stack(matrix.tocoo(copy=False).coords, axis=1)

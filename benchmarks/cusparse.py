@@ -107,7 +107,9 @@ def sliced_ell(problem: Problem, csr: tuple[Any, ...], window: int) -> float | N
 def cusparse(problem: Problem) -> dict[str, float]:
     matrix = problem.matrix
     csr = tuple(map(cupy.asarray, (matrix.indptr, matrix.indices, matrix.data)))
-    times = {"cuSPARSE CSR": min(time_product(problem, "Csr", csr, a) for a in (CSR_ALG1, CSR_ALG2))}
+    times = {
+        "cuSPARSE CSR": min(time_product(problem, "Csr", csr, a) for a in (CSR_ALG1, CSR_ALG2))
+    }
     if sliced := [t for w in SORTING_WINDOWS if (t := sliced_ell(problem, csr, w))]:
         times["cuSPARSE SELL"] = min(sliced)
     cupy.get_default_memory_pool().free_all_blocks()

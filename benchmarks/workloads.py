@@ -63,7 +63,9 @@ def rmat(scale: int, degree: int) -> sp.csr_array:
 
 
 def uniform(size: int, degree: int) -> sp.csr_array:
-    return from_neighbours(np.random.default_rng(0).integers(0, size, (size, degree), np.int32), size)
+    return from_neighbours(
+        np.random.default_rng(0).integers(0, size, (size, degree), np.int32), size
+    )
 
 
 Generators = dict[str, Callable[[], sp.csr_array]]

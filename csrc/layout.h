@@ -12,8 +12,8 @@
 namespace spgpu {
 
 inline constexpr u32 kLanes = 32;
-inline constexpr u32 kMaxSpread = 5;  // 1 << kMaxSpread == kLanes
-inline constexpr u32 kNone = ~0u;     // no row, or no column: int32's -1
+inline constexpr u32 kMaxSpread = 5;             // 1 << kMaxSpread == kLanes
+inline constexpr u32 kNone = ~0u;                // no row, or no column: int32's -1
 inline constexpr i64 kMaxCount = 0x7fffffff;     // of rows, columns or slots
 inline constexpr i64 kMaxHacks = (1 << 27) - 1;  // so that seats are numbered in 32 bits
 
@@ -31,13 +31,22 @@ struct Sizes {
   i64 depth;       // of the deepest hack
   i64 has_starts;  // CSR positions are stored
   // The rest is zero for ELL.
-  i64 lists_rows;   // else hack h holds rows 32 h to 32 h + 31
-  i64 skips_rows;   // empty rows belong to no hack
-  i64 has_map;      // the transposed direction, whose slots point into `packed`
-  i64 pieces;       // the first hacks, each a piece of a split row
-  i64 split_rows;   // the rows that those pieces add up to
-  i64 index_units;  // of kIndexUnit bytes
+  i64 lists_rows;      // else hack h holds rows 32 h to 32 h + 31
+  i64 skips_rows;      // empty rows belong to no hack
+  i64 has_map;         // the transposed direction, whose slots point into `packed`
+  i64 pieces;          // the first hacks, each a piece of a split row
+  i64 split_rows;      // the rows that those pieces add up to
+  i64 index_units;     // of kIndexUnit bytes
+  i64 listed_columns;  // if any, offsets count through this list, not through the columns
 };
+
+// ELL's lines start on cache lines, unless that would pad a small matrix much.
+inline i64 ell_pitch(i64 rows) {
+  return rows < 8 * kLanes ? rows : ceil_div(rows, kLanes) * kLanes;
+}
+
+// A product needs a row of workspace for each listed column and each piece.
+inline i64 gather_workspace_rows(const Sizes& s) { return s.listed_columns + s.pieces; }
 
 inline constexpr u32 kIndexUnit = 32;
 inline constexpr u32 kNarrowPadding = 0xffff;
@@ -60,24 +69,26 @@ struct alignas(16) HackHeader {
 
 // Where each part of a pattern starts, in words. ELL's column indices or HELL's headers are first.
 struct Sections {
-  u64 starts;  // 32 a hack: the CSR position of the first entry of each of its rows
-  u64 rows;    // 32 a hack: which rows those are
-  u64 splits;  // the first piece of each split row, then the count of pieces
-  u64 map;     // one a slot: its place in `packed`
+  u64 starts;   // 32 a hack: the CSR position of the first entry of each of its rows
+  u64 rows;     // 32 a hack: which rows those are
+  u64 splits;   // the first piece of each split row, then the count of pieces
+  u64 columns;  // the listed columns
+  u64 map;      // one a slot: its place in `packed`
   u64 blocks;
   u64 words;  // the whole length
 
-  explicit Sections(const Sizes& s) : rows(), splits(), map(), blocks() {
+  explicit Sections(const Sizes& s) : rows(), splits(), columns(), map(), blocks() {
     if (!s.is_hell) {
       starts = s.slots;
-      words = starts + (s.has_starts ? s.rows : 0);
+      words = starts + (s.has_starts ? ell_pitch(s.rows) : 0);
       return;
     }
     const auto aligned = [](u64 count) { return ceil_div(count, kLanes) * kLanes; };
     starts = aligned((s.hacks + 1) * sizeof(HackHeader) / 4);
     rows = starts + s.hacks * kLanes;
     splits = rows + (s.lists_rows ? s.hacks * kLanes : 0);
-    map = splits + (s.pieces ? aligned(s.split_rows + 1) : 0);
+    columns = splits + (s.pieces ? aligned(s.split_rows + 1) : 0);
+    map = columns + aligned(s.listed_columns);
     blocks = map + (s.has_map ? s.slots : 0);
     words = blocks + aligned(s.index_units * kIndexUnit / 4) + 4 * kHellVersion;
   }
@@ -130,11 +141,13 @@ struct Hack {
 struct PatternView {
   const u32* words;
   i64 member_stride;  // leads to the next of a stack of patterns
+  u64 index_bytes;
   u32 rows, columns, slots, hacks, depth;
 
   PatternView(const Sizes& s, const u32* words, i64 member_stride)
       : words(words),
         member_stride(member_stride),
+        index_bytes(s.is_hell ? s.index_units * kIndexUnit : s.slots * 4),
         rows(s.rows),
         columns(s.columns),
         slots(s.slots),
@@ -142,14 +155,15 @@ struct PatternView {
         depth(s.depth) {}
 };
 
-// Classic ELL: entry k of row i is in slot k * rows + i, and so is its column, or -1.
+// Classic ELL: entry k of row i is in slot k * pitch + i, and so is its column, or -1.
 struct Ell : PatternView {
   static constexpr bool kMapped = false;
 
+  u32 pitch;
   bool has_starts;
 
   Ell(const Sizes& s, const u32* words, i64 member_stride)
-      : PatternView(s, words, member_stride), has_starts(s.has_starts) {}
+      : PatternView(s, words, member_stride), pitch(ell_pitch(s.rows)), has_starts(s.has_starts) {}
 
   SPGPU_INLINE Ell member(u32 index) const {
     Ell view = *this;
@@ -159,15 +173,15 @@ struct Ell : PatternView {
 
   SPGPU_INLINE Hack hack(u32 h) const {
     return {.depth = depth,
-            .lanes = lesser(kLanes, rows - h * kLanes),
+            .lanes = lesser(kLanes, pitch - h * kLanes),
             .first_slot = h * kLanes,
-            .slot_stride = rows,
+            .slot_stride = pitch,
             .spread = 0,
             .leaders = kNone,
             .base = 0,
             .limit = columns,
             .block = words + h * kLanes,
-            .block_stride = rows,
+            .block_stride = pitch,
             .wide = true};
   }
   SPGPU_INLINE u32 row(u32 h, u32 seat) const { return h * kLanes + seat; }
@@ -175,6 +189,7 @@ struct Ell : PatternView {
     return has_starts ? words[slots + row(h, seat)] : row(h, seat) * depth;
   }
   SPGPU_INLINE u32 packed_slot(u32 slot) const { return slot; }
+  SPGPU_INLINE static u32 column(u32 index) { return index; }
   SPGPU_INLINE static bool is_piece(u32) { return false; }
 
   // Traced indices reach the kernel unchecked, so one that is no entry may be no padding either.
@@ -186,23 +201,24 @@ template <bool Mapped>
 struct Hell : PatternView {
   static constexpr bool kMapped = Mapped;
 
-  const u32 *starts, *listed_rows, *splits, *map, *blocks;
-  u64 block_bytes;
-  u32 lines, last_packed_slot, pieces, split_rows;
-  bool lists_rows;
+  const u32 *starts, *listed_rows, *splits, *listed_columns, *map, *blocks;
+  u32 lines, reach, last_packed_slot, pieces, split_rows;
+  bool lists_rows, lists_columns;
 
   Hell(const Sizes& s, const u32* words, i64 member_stride)
       : PatternView(s, words, member_stride),
-        block_bytes(s.index_units * kIndexUnit),
         lines(s.slots / kLanes),
+        reach(s.listed_columns ? s.listed_columns : s.columns),
         last_packed_slot(s.packed_slots - 1),
         pieces(s.pieces),
         split_rows(s.split_rows),
-        lists_rows(s.lists_rows) {
+        lists_rows(s.lists_rows),
+        lists_columns(s.listed_columns) {
     const Sections at(s);
     starts = words + at.starts;
     listed_rows = words + at.rows;
     splits = words + at.splits;
+    listed_columns = words + at.columns;
     map = words + at.map;
     blocks = words + at.blocks;
   }
@@ -211,7 +227,7 @@ struct Hell : PatternView {
     Hell view = *this;
     const i64 shift = index * member_stride;
     view.words += shift, view.starts += shift, view.listed_rows += shift;
-    view.splits += shift, view.map += shift, view.blocks += shift;
+    view.splits += shift, view.listed_columns += shift, view.map += shift, view.blocks += shift;
     return view;
   }
 
@@ -227,8 +243,8 @@ struct Hell : PatternView {
     const u32 leaders = own.leaders | 1;
     const u32 stride = lesser(count_bits(leaders) << spread, kLanes);
     const u64 block = u64{own.block()} * kIndexUnit;
-    const bool block_fits = block + u64{depth * stride} * (own.wide() ? 4 : 2) <= block_bytes;
-    const u32 reach = columns - lesser(own.base, columns);
+    const bool block_fits = block + u64{depth * stride} * (own.wide() ? 4 : 2) <= index_bytes;
+    const u32 room = reach - lesser(own.base, reach);
     return {.depth = block_fits ? depth : 0,
             .lanes = kLanes,
             .first_slot = own.first_line * kLanes,
@@ -236,7 +252,7 @@ struct Hell : PatternView {
             .spread = spread,
             .leaders = leaders,
             .base = own.base,
-            .limit = own.wide() ? reach : lesser(reach, kNarrowPadding),
+            .limit = own.wide() ? room : lesser(room, kNarrowPadding),
             .block = reinterpret_cast<const char*>(blocks) + block,
             .block_stride = stride,
             .wide = own.wide()};
@@ -249,7 +265,13 @@ struct Hell : PatternView {
   }
   SPGPU_INLINE u32 start(u32 h, u32 seat) const { return read_only(starts + (h * kLanes + seat)); }
   SPGPU_INLINE u32 packed_slot(u32 slot) const {
-    return Mapped ? lesser(read_only(map + slot), last_packed_slot) : slot;
+    return Mapped ? within_packed(read_only(map + slot)) : slot;
+  }
+  SPGPU_INLINE u32 within_packed(u32 slot) const { return lesser(slot, last_packed_slot); }
+
+  // The column that a base and an offset add up to.
+  SPGPU_INLINE u32 column(u32 index) const {
+    return lists_columns ? lesser(read_only(listed_columns + index), columns - 1) : index;
   }
   SPGPU_INLINE bool is_piece(u32 h) const { return h < pieces; }
   SPGPU_INLINE u32 first_piece(u32 split_row) const {
@@ -282,7 +304,7 @@ SPGPU_INLINE void walk_lane(const View& view, u32 h, const Hack& hack, u32 lane,
       const u32 offset = read_only(offsets + line * hack.block_stride);
       const bool stored = offset < limit;
       visit(Slot{view.packed_slot(hack.slot(line, lane)), row < view.rows ? row : kNone,
-                 stored || View::is_stray(offset) ? hack.base + offset : kNone,
+                 stored || View::is_stray(offset) ? view.column(hack.base + offset) : kNone,
                  start + hack.rank(line, lane), stored});
     }
   });

@@ -43,7 +43,7 @@ struct Product {
   Batched<const V> values;
   Batched<const X> x;
   Output<X> output;
-  Batched<Sum> partials;  // workspace: a row for each piece, or ELL's transposed sums
+  Batched<Sum> partials;  // a row for each piece, or ELL's transposed sums
   i64 columns;
   bool conjugate;
 
@@ -94,6 +94,20 @@ struct StoreEmptyRows {
   Output<X> output;
 
   SPGPU_INLINE void operator()(u32 member, i64 index) const { output.store(member, index, {}); }
+};
+
+// Copies the rows of x into the order of a pattern's listed columns.
+template <class View, class X>
+struct ListColumns {
+  View views;
+  Batched<const X> x;
+  Batched<X> out;
+  i64 columns;
+
+  SPGPU_INLINE void operator()(u32 member, i64 index) const {
+    const i64 row = views.member(member).column(index / columns);
+    out[member][index] = x[member][row * columns + index % columns];
+  }
 };
 
 // Adds atomically on a GPU. The CPU runs each member's additions on one thread.
@@ -158,7 +172,8 @@ struct Sample {
     if (slot.stored) {
       const X* left = u[member] + slot.row * columns;
       const X* right = v[member] + slot.column * columns;
-      for (i64 c = 0; c < columns; ++c) sum += convert<Sum>(left[c]) * convert<Sum>(right[c]);
+      for (i64 c = 0; c < columns; ++c)
+        sum += convert<Sum>(read_only(left + c)) * convert<Sum>(read_only(right + c));
     }
     out[member][slot.packed] = convert<V>(sum);
   }
@@ -176,7 +191,7 @@ struct Relayout {
   SPGPU_INLINE void operator()(u32 member, Slot slot) const {
     if (slot.stored && slot.position < entries) {
       out[member][to_packed ? slot.packed : slot.position] =
-          in[member][to_packed ? slot.position : slot.packed];
+          read_only(in[member] + (to_packed ? slot.position : slot.packed));
     } else if (clears_padding) {
       out[member][slot.packed] = T{};
     }

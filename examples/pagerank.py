@@ -76,7 +76,9 @@ def load_links(path: Path | None) -> sp.csr_array:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", nargs="?", type=Path, help=".mtx or .npz; by default a random graph")
+    parser.add_argument(
+        "file", nargs="?", type=Path, help=".mtx or .npz; by default a random graph"
+    )
     graph = load_links(parser.parse_args().file)
     expected = scipy_pagerank(graph)
     top = int(expected.argmax())

@@ -22,7 +22,7 @@ def supported(dtype: Any, name: str) -> np.dtype:
 def floating(dtype: Any, name: str) -> np.dtype:
     """The type that a matrix takes from data: integers and booleans become the default float."""
     dtype = np.dtype(dtype).newbyteorder("=")
-    exact = jnp.issubdtype(dtype, jnp.integer) or dtype == bool
+    exact = jnp.issubdtype(dtype, jnp.integer) or dtype.kind == "b"
     return jax.dtypes.canonicalize_dtype(float if exact else supported(dtype, name))
 
 

@@ -15,6 +15,8 @@ from jax_spgpu._layout import Layout, Walk
 from jax_spgpu._matrix import Matrix, compiled
 from jax_spgpu._sources import to_csr
 
+_pitch = _native.cpu.ell_pitch
+
 
 @jax.tree_util.register_dataclass
 class ELL(Matrix):
@@ -35,20 +37,23 @@ class ELL(Matrix):
         _arguments.check_integers(indices, "indices")
         if indices.ndim != 2 or len(indices) != shape[0]:
             raise ValueError(f"indices must have shape ({shape[0]}, k), got {indices.shape}")
-        _arguments.check_count(indices.size, "indices", "slots")
+        _arguments.check_count(_pitch(shape[0]) * indices.shape[1], "indices", "slots")
         if not _arguments.is_traced(indices):
             _arguments.check_range(np.asarray(indices), "indices", -1, shape[1])
-        return _from_rows(_arguments.shaped(values, "values", indices.shape, "indices"), indices, shape)
+        return _from_rows(
+            _arguments.shaped(values, "values", indices.shape, "indices"), indices, shape
+        )
 
     def _as_rows(self, slots: Array) -> Array:
-        return slots.reshape(self.layout.row_slots, self.layout.shape[0]).T
+        rows = self.layout.shape[0]
+        return slots.reshape(self.layout.row_slots, _pitch(rows)).T[:rows]
 
     def _relayout(self, elements: Array, *, to_packed: bool) -> Array:
         if self.layout.row_slots is not None:
             stored = self.pattern[0] != -1
             if to_packed:
                 rows = elements.reshape(self.layout.shape[0], self.layout.row_slots)
-                return jnp.where(stored, rows.T.ravel(), 0)
+                return jnp.where(stored, _as_slots(rows, 0), 0)
             return self._as_rows(jnp.where(stored, elements, 0)).ravel()
         if not self.transposed:
             return super()._relayout(elements, to_packed=to_packed)
@@ -85,7 +90,10 @@ class ELL(Matrix):
             return super()._portable_arrays()
         shape = (self.shape[0], self.layout.row_slots)
         values = np.asarray(self.values, _dtypes.accumulator(self.dtype))
-        return {"values": values.reshape(shape), "indices": np.reshape(np.asarray(self.coords[1]), shape)}
+        return {
+            "values": values.reshape(shape),
+            "indices": np.reshape(np.asarray(self.coords[1]), shape),
+        }
 
     @classmethod
     def _rebuild(cls, state: dict[str, Any]) -> "ELL":
@@ -101,18 +109,19 @@ def ell(source: Any, shape: tuple[int, int] | None = None, dtype: DTypeLike | No
     csr = to_csr(source, shape, dtype)
     rows, lengths = csr.shape[0], np.diff(csr.indptr)
     depth = int(lengths.max(initial=0))
-    slots = rows * depth
+    pitch = _pitch(rows)
+    slots = pitch * depth
     if slots > _native.MAX_COUNT or slots * (4 + csr.values.itemsize) > _memory_limit():
         raise ValueError(
             f"source's longest row has {depth:,} entries, so ELL would pad its {len(csr.values):,} "
             f"entries to {slots:,} slots, which do not fit; use hell(source)"
         )
     # The pattern is the columns, then where each row starts in CSR order.
-    words, packed = np.full(slots + rows, -1, np.int32), np.zeros(slots, csr.values.dtype)
-    words[slots:] = csr.indptr[:-1]
+    words, packed = np.full(slots + pitch, -1, np.int32), np.zeros(slots, csr.values.dtype)
+    words[slots:][:rows] = csr.indptr[:-1]
     stored = np.arange(depth) < lengths[:, None]
-    words[:slots].reshape(depth, rows).T[stored] = csr.indices
-    packed.reshape(depth, rows).T[stored] = csr.values
+    words[:slots].reshape(depth, pitch).T[:rows][stored] = csr.indices
+    packed.reshape(depth, pitch).T[:rows][stored] = csr.values
     walk = Walk(*_native.cpu.describe_ell(*csr.shape, depth, len(csr.values), True))
     return ELL._from_host(packed, (words,), Layout(csr.shape, len(csr.values), slots, (walk,)))
 
@@ -123,11 +132,16 @@ def _from_rows(values: Array, indices: Array, shape: tuple[int, int]) -> ELL:
     narrow = indices.astype(jnp.int32)
     # An index that the cast changed must stay out of range, and must not turn into padding.
     wrapped = (narrow.astype(indices.dtype) != indices) | ((narrow < 0) != (indices < 0))
-    words = jnp.where(wrapped, _native.MAX_COUNT, narrow).T.ravel()
-    depth, slots = indices.shape[1], indices.size
-    walk = Walk(*_native.cpu.describe_ell(*shape, depth, slots, False))
-    layout = Layout(shape, slots, slots, (walk,), row_slots=depth)
-    return ELL(jnp.where(words != -1, values.T.ravel(), 0), (words,), layout)
+    words = _as_slots(jnp.where(wrapped, _native.MAX_COUNT, narrow), -1)
+    depth, nnz = indices.shape[1], indices.size
+    walk = Walk(*_native.cpu.describe_ell(*shape, depth, nnz, False))
+    layout = Layout(shape, nnz, words.size, (walk,), row_slots=depth)
+    return ELL(jnp.where(words != -1, _as_slots(values, 0), 0), (words,), layout)
+
+
+def _as_slots(rows: Array, padding: int) -> Array:
+    extra = _pitch(len(rows)) - len(rows)
+    return jnp.pad(rows.T, ((0, 0), (0, extra)), constant_values=padding).ravel()
 
 
 def _memory_limit() -> int:

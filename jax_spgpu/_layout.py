@@ -13,7 +13,7 @@ class Walk(NamedTuple):
 
     sizes: tuple[int, ...]  # `Sizes` in csrc/layout.h
     words: int  # the length of its pattern array
-    pieces: int  # partial sums of split rows, for which a product needs workspace
+    workspace_rows: int  # what a product needs beside its result
 
 
 class Layout(NamedTuple):

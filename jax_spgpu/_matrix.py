@@ -80,7 +80,9 @@ class Matrix(Storage):
     def with_packed(self, packed: ArrayLike) -> Self:
         """Like `with_values`, but in storage order and so at no cost. The padding is ignored."""
         packed = _arguments.shaped(packed, "packed", (self.layout.slots,), "A.packed")
-        return dataclasses.replace(self, packed=packed.astype(_dtypes.floating(packed.dtype, "packed")))
+        return dataclasses.replace(
+            self, packed=packed.astype(_dtypes.floating(packed.dtype, "packed"))
+        )
 
     def _relayout(self, elements: Array, *, to_packed: bool) -> Array:
         """Between storage order and the order of `values`."""
@@ -131,7 +133,9 @@ class Matrix(Storage):
         return dataclasses.replace(self, packed=self.packed.conj())
 
     def astype(self, dtype: DTypeLike) -> Self:
-        return dataclasses.replace(self, packed=self.packed.astype(_dtypes.supported(dtype, "dtype")))
+        return dataclasses.replace(
+            self, packed=self.packed.astype(_dtypes.supported(dtype, "dtype"))
+        )
 
     @compiled
     def diagonal(self) -> Array:
@@ -191,7 +195,11 @@ class Matrix(Storage):
 
     def __getstate__(self) -> dict[str, Any]:
         arrays = (self.T if self.transposed else self)._portable_arrays()
-        state = {"shape": self.layout.shape, "dtype": self.dtype.name, "transposed": self.transposed}
+        state = {
+            "shape": self.layout.shape,
+            "dtype": self.dtype.name,
+            "transposed": self.transposed,
+        }
         return {"version": _PICKLE_VERSION, **state, **arrays}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

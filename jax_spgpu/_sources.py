@@ -132,7 +132,8 @@ def _read_jax(source: Any) -> _Parts:
     flat = sparse.bcoo_update_layout(source, n_batch=0, n_dense=0)
     coords = _host(flat.indices, "source's indices", ndim=2)
     stored = (coords < shape).all(axis=1)  # BCOO pads with indices past the end
-    return _triplets(_host(flat.data, "source's values")[stored], *coords[stored].T, shape)
+    rows, cols = coords[stored].T
+    return _triplets(_host(flat.data, "source's values")[stored], rows, cols, shape)
 
 
 def _triplets(values: Any, rows: Any, cols: Any, shape: Shape | None) -> _Parts:
@@ -160,7 +161,7 @@ def _compressed(values: Any, indices: Any, indptr: Any, shape: Shape | None) -> 
     rises = len(indptr) > 0 and indptr[0] == 0 and not (indptr[1:] < indptr[:-1]).any()
     if not rises or int(indptr[-1]) > len(indices):
         raise ValueError(
-            f"source's indptr must start at 0, never fall, and end within its {len(indices)} indices"
+            f"source's indptr must start at 0, never fall, and end at {len(indices)} or less"
         )
     _arguments.check_count(int(indptr[-1]), "source", "entries")
     values, indices = values[: indptr[-1]], indices[: indptr[-1]]

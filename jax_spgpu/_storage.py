@@ -21,15 +21,18 @@ class Storage:
     transposed: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @classmethod
-    def _from_host(cls, packed: np.ndarray, pattern: tuple[np.ndarray, ...], layout: Layout) -> Self:
+    def _from_host(
+        cls, packed: np.ndarray, pattern: tuple[np.ndarray, ...], layout: Layout
+    ) -> Self:
         """Takes ownership of the arrays."""
         with jax.ensure_compile_time_eval():
-            return cls(*jax.device_put((packed, pattern), may_alias=True), layout)
+            on_device = jax.device_put((packed, pattern), may_alias=True)
+        return cls(on_device[0], on_device[1], layout)
 
     def _check(self) -> None:
         lengths = (self.layout.slots, *(walk.words for walk in self.layout.walks))
         for leaf, length in zip((self.packed, *self.pattern), lengths, strict=True):
-            shape = getattr(leaf, "shape", ())
+            shape: tuple[int, ...] = getattr(leaf, "shape", ())
             if shape[1:] and shape[-1] == length:
                 raise ValueError(
                     "this is a stack of matrices, such as jax.vmap returns; use it under jax.vmap, "
@@ -37,12 +40,12 @@ class Storage:
                 )
             if shape != (length,):
                 raise ValueError(
-                    f"a leaf of the matrix has shape {shape} in place of {(length,)}, so it is from "
-                    "another matrix or release; rebuild the matrix, and checkpoint A.values"
+                    f"a leaf of the matrix has shape {shape} in place of {(length,)}, so it is "
+                    "from another matrix or release; rebuild the matrix, and checkpoint A.values"
                 )
         _dtypes.supported(self.packed.dtype, "the matrix")
         if any(words.dtype != np.int32 for words in self.pattern):
             raise TypeError(
-                "the matrix's pattern is no longer int32. Cast with A.astype, not jax.tree.map, and "
-                "differentiate with respect to A.values."
+                "the matrix's pattern is no longer int32. Cast with A.astype, not jax.tree.map, "
+                "and differentiate with respect to A.values."
             )

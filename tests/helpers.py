@@ -39,6 +39,12 @@ def _scattered(shape, count):
     return sp.coo_array((np.ones(count), [rng.integers(0, n, count) for n in shape]), shape=shape)
 
 
+def _hot_columns():
+    """A few columns, no two of them near, hold all entries."""
+    hot = with_row_lengths([2100] + [300] * 2800, 20_000).tocoo()
+    return sp.coo_array((hot.data, (hot.row, 16 * hot.col)), shape=(4000, 320_000))
+
+
 PATTERNS = {
     "one_entry": lambda: sp.csr_array([[1.0]]),
     "no_entries": lambda: sp.csr_array((40, 70)),
@@ -59,6 +65,8 @@ PATTERNS = {
     "few_long_columns": lambda: with_row_lengths([9000, 3, 8999, 0, 2049], 9000).T,
     "mostly_empty": lambda: _scattered((30_000, 20_000), 300),
     "wide_offsets": lambda: _scattered((100, 200_000), 900),
+    "hot_columns": _hot_columns,
+    "hot_rows": lambda: _hot_columns().T,
 }
 
 

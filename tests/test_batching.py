@@ -118,7 +118,9 @@ def test_attention_heads_need_little_memory(build, rng):
     assert temporary_bytes(jax.grad(loss), values, A, X) < 30e6
 
 
-@pytest.mark.parametrize("nestings", list(itertools.product([(None, 0), (0, None), (0, 0)], repeat=2)))
+@pytest.mark.parametrize(
+    "nestings", list(itertools.product([(None, 0), (0, None), (0, 0)], repeat=2))
+)
 def test_no_rule_copies_the_pattern_or_an_entry_for_each_column(nestings, rng):
     A = spgpu.hell(sp.random_array((300, 300), density=0.5, random_state=rng), dtype="float32")
     shapes = [A.packed.shape, (300, 16)]

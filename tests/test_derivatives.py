@@ -36,7 +36,9 @@ def derivatives(function, arguments):
 
 def assert_same_derivatives(ours, dense, *arguments):
     actual, expected = (jax.jit(derivatives, static_argnums=0)(f, arguments) for f in (ours, dense))
-    assert [a.dtype for a in jax.tree.leaves(actual)] == [a.dtype for a in jax.tree.leaves(expected)]
+    assert [a.dtype for a in jax.tree.leaves(actual)] == [
+        a.dtype for a in jax.tree.leaves(expected)
+    ]
     assert_equal(actual, expected)
 
 
@@ -216,9 +218,9 @@ def test_adamw_follows_the_masked_dense_model(build, trained, rng):
     def train(weights, matrix_of):
         def step(carry, _):
             weights, state = carry
-            loss, gradient = jax.value_and_grad(lambda w: ((matrix_of(w) @ X - target) ** 2).mean())(
-                weights
-            )
+            loss, gradient = jax.value_and_grad(
+                lambda w: ((matrix_of(w) @ X - target) ** 2).mean()
+            )(weights)
             updates, state = optimiser.update(gradient, state, weights)
             return (optax.apply_updates(weights, updates), state), loss
 

@@ -33,7 +33,9 @@ def test_values_and_coords_list_every_slot_in_the_callers_order():
     A = ELL.from_rows(VALUES, INDICES, (2, 3))
     assert (A.nnz, "padding=33.3%" in repr(A)) == (6, True)
     for B in (A, pickle.loads(pickle.dumps(A)), A.with_values(VALUES.ravel())):
-        assert_equal((B.values, B.coords), ([1, 2, 3, 0, 4, 0], ([0, 0, 0, 1, 1, 1], INDICES.ravel())))
+        assert_equal(
+            (B.values, B.coords), ([1, 2, 3, 0, 4, 0], ([0, 0, 0, 1, 1, 1], INDICES.ravel()))
+        )
     assert_equal((A.T.values, A.T.coords), (A.values, (INDICES.ravel(), [0, 0, 0, -1, 1, -1])))
 
 
@@ -53,23 +55,24 @@ def test_new_indices_need_no_new_trace(rng):
         return A @ x
 
     for _ in range(3):
-        values, indices, x = random(rng, (40, 3)), rng.integers(-1, 9, (40, 3)), random(rng, 9)
-        A = ELL.from_rows(values, indices, (40, 9))
+        values, indices, x = random(rng, (300, 3)), rng.integers(-1, 9, (300, 3)), random(rng, 9)
+        A = ELL.from_rows(values, indices, (300, 9))
         assert_equal(multiply(A, x), dense_of(values, indices, 9) @ x)
+        assert_equal((A.values, A.coords[1]), ((values * (indices >= 0)).ravel(), indices.ravel()))
     assert len(traces) == 1
 
 
 @pytest.mark.parametrize("values_axis", [0, None])
 def test_each_member_of_a_vmap_may_have_its_own_indices(values_axis, rng):
-    values = random(rng, (4, 40, 3) if values_axis == 0 else (40, 3))
-    indices, x = rng.integers(-1, 9, (4, 40, 3)), random(rng, 9)
+    values = random(rng, (4, 300, 3) if values_axis == 0 else (300, 3))
+    indices, x = rng.integers(-1, 9, (4, 300, 3)), random(rng, 9)
 
     def gradients(make):
         mapped = jax.vmap(lambda v, i, x: make(v, i) @ x, (values_axis, 0, None))
         return jax.grad(lambda v, x: (mapped(v, indices, x) ** 2).sum(), (0, 1))(values, x)
 
     expected = gradients(lambda v, i: dense_of(v, i, 9))
-    assert_equal(gradients(lambda v, i: ELL.from_rows(v, i, (40, 9))), expected)
+    assert_equal(gradients(lambda v, i: ELL.from_rows(v, i, (300, 9))), expected)
 
 
 @pytest.mark.parametrize(

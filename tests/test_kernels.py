@@ -70,6 +70,23 @@ def test_every_pair_of_types_rounds_once(build, stored, dtype, rng):
     assert_equal(results, tuple(rounded(array, dtype) for array in expected))
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "complex64"])
+def test_renumbered_columns_in_a_batch_of_narrow_and_wide_types(dtype, rng):
+    csr = example("hot_columns", dtype)
+    A, xs = spgpu.hell(csr, dtype=dtype), random(rng, (2, csr.shape[1]), dtype)
+    assert A.layout.walks[0].workspace_rows > 20_000
+    results = jax.vmap(lambda c, x: spgpu.spmv(A, x, alpha=c))(jnp.array([1, 2]), xs)
+    assert_equal(results, rounded((csr @ xs.T.astype(csr.dtype)).T * [[1], [2]], dtype))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_short_rows_in_every_type(build, dtype, rng):
+    csr = example("grid", dtype)
+    A, x = build(csr, dtype=dtype), random(rng, csr.shape[1], dtype)
+    wide = x.astype(csr.dtype)
+    assert_equal((A @ x, x @ A), (csr @ wide, wide @ csr))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_row_of_ones_sums_to_its_length(build, dtype):
     lengths = np.array([31, 32, 33, 513, 1024, 1025, 100_000])
@@ -98,7 +115,7 @@ def test_nan_reaches_only_rows_that_store_its_column(build, name):
     assert_equal((A @ x, z @ A), (csr @ x, z @ csr))
 
 
-@pytest.mark.parametrize("name", ["ragged", "few_long_rows"])
+@pytest.mark.parametrize("name", ["ragged", "few_long_rows", "hot_columns"])
 def test_batches_of_values_run_side_by_side(build, name, rng):
     csr = example(name)
     A = build(csr)
@@ -109,7 +126,7 @@ def test_batches_of_values_run_side_by_side(build, name, rng):
     assert_equal(mapped(values, xs, zs), tuple(map(np.stack, zip(*expected, strict=True))))
 
 
-@pytest.mark.parametrize("name", ["repeated_rows", "power_law", "mostly_empty"])
+@pytest.mark.parametrize("name", ["repeated_rows", "power_law", "mostly_empty", "hot_columns"])
 def test_an_overwritten_pattern_stays_within_its_buffers(build, name, rng):
     csr = example(name)
     A = build(csr)

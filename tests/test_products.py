@@ -35,7 +35,9 @@ def test_an_empty_matrix_leaves_beta_y(build, shape):
 
 
 @pytest.mark.parametrize("trans", ["N", "T", "H"])
-@pytest.mark.parametrize(("stored", "dtype"), [(float, float), (float, complex), (complex, complex)])
+@pytest.mark.parametrize(
+    ("stored", "dtype"), [(float, float), (float, complex), (complex, complex)]
+)
 def test_spmv_scales_and_adds(build, trans, stored, dtype, rng):
     csr = example("ragged", stored)
     op = {"N": csr, "T": csr.T, "H": csr.conj().T}[trans]
@@ -130,7 +132,7 @@ def test_hell_repeats_bit_for_bit(name, rng):
 
 
 def test_a_matrix_large_enough_for_every_thread(build, rng):
-    csr = with_random_values(grid(700))
+    csr = with_random_values(grid(1100))
     A, x = build(csr), random(rng, csr.shape[1])
     assert_equal((A @ x, x @ A, A.values), (csr @ x, x @ csr, csr.data))
 

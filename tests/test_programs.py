@@ -51,7 +51,9 @@ def test_the_code_in_the_docs_runs(page):
 
 
 def test_a_checkout_that_shadows_the_installed_package_says_so(tmp_path):
-    shutil.copytree(ROOT / "jax_spgpu", tmp_path / "jax_spgpu", ignore=shutil.ignore_patterns("*.so"))
+    shutil.copytree(
+        ROOT / "jax_spgpu", tmp_path / "jax_spgpu", ignore=shutil.ignore_patterns("*.so")
+    )
     # Without site, no editable install redirects the import.
     path = os.pathsep.join(entry for entry in sys.path if "-packages" in entry)
     done = python("-S", "-c", "import jax_spgpu", cwd=tmp_path, PYTHONPATH=path)

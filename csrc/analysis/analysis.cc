@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "analysis/blocks.h"
+#include "analysis/hot_columns.h"
 #include "scalars.h"
 
 namespace spgpu {
@@ -29,8 +30,10 @@ void fill_slots(const Csr& csr, const Plan& plan, const void* elements, T* slots
 }
 
 // `map` is null for the forward direction, and else gives each entry's slot in `packed`.
-Pattern write_pattern(const Csr& csr, const Plan& plan, u32 packed_slots, const u32* map,
-                      u32* scratch) {
+Pattern write_pattern(Csr csr, const Csr& by_columns, const Plan& plan, u32 packed_slots,
+                      const u32* map, u32* scratch) {
+  const auto renumbering = renumber_hot_columns(csr, by_columns);
+  if (renumbering) csr.indices = renumbering->indices.data();
   const Blocks blocks = encode_blocks(csr, plan, scratch);
   Sizes sizes{};
   sizes.is_hell = sizes.has_starts = true;
@@ -47,6 +50,7 @@ Pattern write_pattern(const Csr& csr, const Plan& plan, u32 packed_slots, const 
   sizes.pieces = plan.pieces;
   sizes.split_rows = plan.splits.size();
   sizes.index_units = blocks.units;
+  sizes.listed_columns = renumbering ? renumbering->columns.size() : 0;
 
   const Sections at(sizes);
   Array<u32> array(at.words);
@@ -56,6 +60,7 @@ Pattern write_pattern(const Csr& csr, const Plan& plan, u32 packed_slots, const 
   std::memcpy(words, blocks.headers.data(), blocks.headers.size() * sizeof(HackHeader));
   std::fill(words + at.splits, words + at.map, plan.pieces);
   std::copy(plan.splits.begin(), plan.splits.end(), words + at.splits);
+  if (renumbering) std::ranges::copy(renumbering->columns, words + at.columns);
   std::fill(words + at.blocks + u64{blocks.units} * kIndexUnit / 4, words + at.words, 0);
 
   parallel_for(threads_for(plan.slots), plan.hacks.size(), [&](size_t h) {
@@ -64,7 +69,8 @@ Pattern write_pattern(const Csr& csr, const Plan& plan, u32 packed_slots, const 
       words[at.starts + h * kLanes + seat] = run.start;
       if (sizes.lists_rows) words[at.rows + h * kLanes + seat] = run.row;
     }
-    std::ranges::copy(blocks.distinct[h], first_block + u64{blocks.headers[h].block()} * kIndexUnit);
+    std::ranges::copy(blocks.distinct[h],
+                      first_block + u64{blocks.headers[h].block()} * kIndexUnit);
   });
   if (map) fill_slots(csr, plan, map, words + at.map);
   return {sizes, std::move(array)};
@@ -140,10 +146,10 @@ Analysis analyse(const Csr& csr, const void* values, size_t width) {
   const Plan flipped_plan = plan_hacks(flipped_csr);
 
   const Array<u32> scratch(std::max(plan.slots, flipped_plan.slots));
-  Analysis analysis{
-      Array<char>(plan.slots * width),
-      write_pattern(csr, plan, plan.slots, nullptr, scratch.data()),
-      write_pattern(flipped_csr, flipped_plan, plan.slots, flipped.slots.data(), scratch.data())};
+  Analysis analysis{Array<char>(plan.slots * width),
+                    write_pattern(csr, flipped_csr, plan, plan.slots, nullptr, scratch.data()),
+                    write_pattern(flipped_csr, csr, flipped_plan, plan.slots, flipped.slots.data(),
+                                  scratch.data())};
   with_width(width, [&]<class T>(T) {
     fill_slots(csr, plan, values, reinterpret_cast<T*>(analysis.packed.data()));
   });

@@ -7,33 +7,29 @@
 namespace spgpu {
 namespace {
 
-double knob(const char* name, double fallback) {  // TUNING
-  const char* text = std::getenv(name);
-  return text ? std::atof(text) : fallback;
-}
-
 // Rows keep their order if no hack is deeper than this, and padding adds at most this share.
-#define kDeepestInOrder knob("K_INORDER", 128)
-#define kHarmlessPadding knob("K_HARMLESS", 0.06)
+constexpr u32 kDeepestInOrder = 128;
+constexpr double kHarmlessPadding = 0.06;
 
 // Rows are sorted by length within the smallest of these windows that pads little: a wider one
 // pads less, but scatters a hack's reads of x.
 constexpr u32 kWindows[] = {256, 2048, 16384};
-constexpr u32 kStrip = 16384;  // rows that one thread plans at a time
+constexpr double kWorthWidening = 0.02;  // the padding that a wider window must save
+constexpr u32 kStrip = 16384;            // rows that one thread plans at a time
 constexpr u32 kSampledStrips = 4;
 
 // The fixed cost of a hack, in lines.
-#define kHackCost knob("K_HACKCOST", 3)
+constexpr double kHackCost = 3;
 
-// A hack should be a small part of what one of a large GPU's warps does, or the last to start
-// finishes long after the rest.
-u32 depth_limit(const Csr& csr) {
-  constexpr u32 kHacksWanted = 16384;
-  return knob("K_DEPTH", std::clamp<u32>(csr.entries() / kLanes / kHacksWanted, 16, 64));
+// Deep hacks cost less an entry, but there must be enough to fill a GPU, and none so deep that
+// it ends long after the rest.
+u32 depth_limit(const Csr& csr, bool splits_rows) {
+  constexpr u32 kHacksWanted = 2048;
+  return std::clamp<u32>(csr.entries() / kLanes / kHacksWanted, 16, splits_rows ? 32 : 64);
 }
 
 // Splitting a row costs a second launch, so rows up to this length stay whole.
-#define kLongestWholeRow u32(knob("K_WHOLE", 2048))
+constexpr u32 kLongestWholeRow = 2048;
 
 // A pass of its own to clear the result pays only for many empty rows.
 bool worth_skipping(u32 empty_rows, u32 rows) { return empty_rows > std::max(1024u, rows / 16); }
@@ -68,7 +64,7 @@ void sort_by_length(const Csr& csr, std::span<u32> rows) {
 }
 
 // The hack that takes the first of some sorted rows at the least cost an entry.
-PlannedHack best_hack(const Csr& csr, std::span<const u32> rows, u32 deepest, double hack_cost) {
+PlannedHack best_hack(const Csr& csr, std::span<const u32> rows, u32 deepest) {
   PlannedHack best{};
   double best_yield = -1;
   u32 seats = 0, entries = 0;
@@ -78,7 +74,7 @@ PlannedHack best_hack(const Csr& csr, std::span<const u32> rows, u32 deepest, do
     while (seats < std::min<size_t>(kLanes >> spread, rows.size())) {
       entries += csr.length(rows[seats++]);
     }
-    if (const double yield = entries / (depth + hack_cost); yield >= best_yield) {
+    if (const double yield = entries / (depth + kHackCost); yield >= best_yield) {
       best = {0, depth, spread, 0, seats, 0};
       best_yield = yield;
     }
@@ -87,15 +83,13 @@ PlannedHack best_hack(const Csr& csr, std::span<const u32> rows, u32 deepest, do
 }
 
 // Sorts one strip of rows in place and cuts it into hacks, whose seats count from `first_seat`.
-Hacks plan_strip(const Csr& csr, std::span<u32> strip, u32 window, u32 first_seat) {
+Hacks plan_strip(const Csr& csr, std::span<u32> strip, u32 window, u32 deepest, u32 first_seat) {
   Hacks hacks;
-  const u32 deepest = depth_limit(csr);
-  const double hack_cost = kHackCost;
   for (u32 seat = 0; seat < strip.size();) {
     const u32 end = std::min<size_t>(seat + window, strip.size());
     sort_by_length(csr, strip.subspan(seat, end - seat));
     for (; seat < end; seat += hacks.back().seats) {
-      hacks.push_back(best_hack(csr, strip.subspan(seat, end - seat), deepest, hack_cost));
+      hacks.push_back(best_hack(csr, strip.subspan(seat, end - seat), deepest));
       hacks.back().first_seat = first_seat + seat;
     }
   }
@@ -107,26 +101,26 @@ std::span<u32> strip_of(std::span<u32> rows, size_t strip) {
 }
 
 // The padding's share beside the entries, estimated on a few strips.
-double padding_with(const Csr& csr, std::span<u32> rows, u32 window) {
+double padding_with(const Csr& csr, std::span<u32> rows, u32 window, u32 deepest) {
   const size_t strips = ceil_div(rows.size(), kStrip);
   const size_t samples = std::min<size_t>(strips, kSampledStrips);
   u64 lines = 0, entries = 0;
   for (size_t i = 0; i < samples; ++i) {
     const auto strip = strip_of(rows, (2 * i + 1) * strips / (2 * samples));
     std::vector<u32> copy(strip.begin(), strip.end());
-    lines += count_lines(plan_strip(csr, copy, window, 0));
+    lines += count_lines(plan_strip(csr, copy, window, deepest, 0));
     for (const u32 row : strip) entries += csr.length(row);
   }
   return entries ? double(lines * kLanes) / entries - 1 : 0;
 }
 
-u32 choose_window(const Csr& csr, std::span<u32> rows) {
-  if (knob("K_WINDOW", 0)) return knob("K_WINDOW", 0);
+u32 choose_window(const Csr& csr, std::span<u32> rows, u32 deepest) {
   u32 chosen = kWindows[0];
-  double padding = padding_with(csr, rows, chosen);
+  double padding = padding_with(csr, rows, chosen, deepest);
   for (const u32 window : std::span(kWindows).subspan(1)) {
-    if (padding <= kHarmlessPadding) break;
-    if (const double wider = padding_with(csr, rows, window); wider < padding - 0.02) {
+    if (padding <= kWorthWidening) break;
+    if (const double wider = padding_with(csr, rows, window, deepest);
+        wider < padding - kWorthWidening) {
       chosen = window;
       padding = wider;
     }
@@ -134,8 +128,7 @@ u32 choose_window(const Csr& csr, std::span<u32> rows) {
   return chosen;
 }
 
-void add_pieces(const Csr& csr, u32 row, Plan& plan) {
-  const u32 piece_length = depth_limit(csr) * kLanes;
+void add_pieces(const Csr& csr, u32 row, u32 piece_length, Plan& plan) {
   plan.splits.push_back(plan.pieces);
   for (u32 skipped = 0; skipped < csr.length(row); skipped += piece_length, ++plan.pieces) {
     const u32 depth = ceil_div(std::min(piece_length, csr.length(row) - skipped), kLanes);
@@ -148,9 +141,11 @@ Plan plan_sorted(const Csr& csr, u32 longest, bool skips_rows) {
   Plan plan;
   plan.skips_rows = skips_rows;
   // Once the second launch is needed, it may as well even out every deep hack.
-  const u32 split_above = longest > kLongestWholeRow ? depth_limit(csr) * kLanes : longest;
+  const bool splits_rows = longest > kLongestWholeRow;
+  const u32 deepest = depth_limit(csr, splits_rows);
+  const u32 split_above = splits_rows ? deepest * kLanes : longest;
   for (u32 row = 0; row < csr.rows; ++row) {
-    if (csr.length(row) > split_above) add_pieces(csr, row, plan);
+    if (csr.length(row) > split_above) add_pieces(csr, row, split_above, plan);
   }
   const size_t first_whole = plan.order.size();
   plan.order.reserve(std::min(csr.rows, skips_rows ? csr.entries() : csr.rows));
@@ -160,21 +155,19 @@ Plan plan_sorted(const Csr& csr, u32 longest, bool skips_rows) {
   }
 
   const auto whole = std::span(plan.order).subspan(first_whole);
-  const u32 window = choose_window(csr, whole);
+  const u32 window = choose_window(csr, whole, deepest);
   std::vector<Hacks> strips(ceil_div(whole.size(), kStrip));
   parallel_for(threads_for(csr.entries()), strips.size(), [&](size_t i) {
-    strips[i] = plan_strip(csr, strip_of(whole, i), window, first_whole + i * kStrip);
+    strips[i] = plan_strip(csr, strip_of(whole, i), window, deepest, first_whole + i * kStrip);
   });
   for (const Hacks& strip : strips) plan.hacks.insert(plan.hacks.end(), strip.begin(), strip.end());
   return plan;
 }
 
 Plan choose_plan(const Csr& csr) {
-  u32 longest = 0, empty_rows = 0;
-  for (u32 row = 0; row < csr.rows; ++row) {
-    longest = std::max(longest, csr.length(row));
-    empty_rows += csr.length(row) == 0;
-  }
+  const u32 longest = csr.longest();
+  u32 empty_rows = 0;
+  for (u32 row = 0; row < csr.rows; ++row) empty_rows += csr.length(row) == 0;
   const bool skips_rows = worth_skipping(empty_rows, csr.rows);
   if (skips_rows || longest > kDeepestInOrder) return plan_sorted(csr, longest, skips_rows);
 
@@ -184,7 +177,7 @@ Plan choose_plan(const Csr& csr) {
   if (lines * kLanes <= csr.entries() * (1 + kHarmlessPadding)) return in_order;
   // Sorting costs a line a hack, to list its rows.
   Plan sorted = plan_sorted(csr, longest, false);
-  const u64 sorted_lines = count_lines(sorted.hacks) + sorted.hacks.size() * knob("K_LISTCOST", 1);
+  const u64 sorted_lines = count_lines(sorted.hacks) + sorted.hacks.size();
   return sorted_lines < lines ? std::move(sorted) : std::move(in_order);
 }
 

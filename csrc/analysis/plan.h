@@ -15,6 +15,12 @@ struct Csr {
 
   u32 entries() const { return starts[rows]; }
   u32 length(u32 row) const { return starts[row + 1] - starts[row]; }
+
+  u32 longest() const {
+    u32 longest = 0;
+    for (u32 row = 0; row < rows; ++row) longest = std::max(longest, length(row));
+    return longest;
+  }
 };
 
 struct PlannedHack {

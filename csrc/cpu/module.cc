@@ -31,7 +31,7 @@ nb::object to_numpy(Array<T> array) {
 nb::tuple describe(const Sizes& sizes) {
   nb::list fields;
   for (const i64 field : same_bits<std::array<i64, sizeof sizes / 8>>(sizes)) fields.append(field);
-  return nb::make_tuple(nb::tuple(fields), Sections(sizes).words, sizes.pieces);
+  return nb::make_tuple(nb::tuple(fields), Sections(sizes).words, gather_workspace_rows(sizes));
 }
 
 nb::tuple describe_ell(i64 rows, i64 columns, i64 depth, i64 entries, bool has_starts) {
@@ -39,7 +39,7 @@ nb::tuple describe_ell(i64 rows, i64 columns, i64 depth, i64 entries, bool has_s
   sizes.rows = rows;
   sizes.columns = columns;
   sizes.entries = entries;
-  sizes.slots = sizes.packed_slots = rows * depth;
+  sizes.slots = sizes.packed_slots = ell_pitch(rows) * depth;
   sizes.hacks = ceil_div(rows, kLanes);
   sizes.depth = depth;
   sizes.has_starts = has_starts;
@@ -59,7 +59,8 @@ nb::tuple analyse_hell(u32 columns, Indices starts, Indices indices, Bytes value
     return analyse(csr, values.data(), width);
   }();
   const auto export_pattern = [](Pattern& pattern) {
-    return nb::make_tuple(describe(pattern.sizes), to_numpy<std::int32_t>(std::move(pattern.words)));
+    return nb::make_tuple(describe(pattern.sizes),
+                          to_numpy<std::int32_t>(std::move(pattern.words)));
   };
   return nb::make_tuple(to_numpy<std::uint8_t>(std::move(analysis.packed)),
                         export_pattern(analysis.forward), export_pattern(analysis.transposed));
@@ -70,6 +71,7 @@ nb::tuple analyse_hell(u32 columns, Indices starts, Indices indices, Bytes value
 
 NB_MODULE(_cpu, module) {
   module.def("targets", &spgpu::targets<spgpu::Cpu>);
+  module.def("ell_pitch", &spgpu::ell_pitch);
   module.def("describe_ell", &spgpu::describe_ell);
   module.def("analyse_hell", &spgpu::analyse_hell);
   module.attr("MAX_COUNT") = spgpu::kMaxCount;

@@ -1,5 +1,7 @@
-// The product on one CPU thread. It goes through a hack line by line, as memory holds it.
+// The product on one CPU thread. It takes a few lanes at a time, so their sums stay in registers.
 #pragma once
+
+#include <algorithm>
 
 #include "operations.h"
 
@@ -8,36 +10,86 @@ namespace spgpu {
 // Columns of a block that one pass over a hack serves.
 inline constexpr int kCpuTile = 8;
 
+// How far past a hack its passes prefetch. The hardware does not follow them.
+inline constexpr size_t kSlotsAhead = 256;
+
+// One hack's operands, for `Tile` columns of x.
+template <int Tile, class View, class V, class X>
+struct HackProduct {
+  using Sum = SumOf<X>;
+
+  const View& view;
+  const Hack& hack;
+  const Product<V, X>& product;
+  const V* values;
+  const X* x;
+  i64 columns;
+
+  // One pass down the hack, which sums `Lanes` lanes from `first` on.
+  template <int Lanes, class Offset, class BlockLane>
+  SPGPU_INLINE void sum_lanes(const Offset* block, u32 first, BlockLane block_lane,
+                              Sum (*out)[Tile]) const {
+    Sum sums[Lanes][Tile] = {};
+    size_t lanes[Lanes];
+    for (int i = 0; i < Lanes; ++i) lanes[i] = block_lane(first + size_t(i));
+    const Offset* offsets = block;
+    size_t slot = hack.slot(0, first);
+    // Between them, the passes cover a stretch as long as the hack, in order.
+    constexpr bool kStrided = std::is_same_v<View, Ell>;
+    size_t ahead = kSlotsAhead + (kStrided ? first : size_t{hack.depth} * (kLanes + first));
+    for (u32 line = 0; line < hack.depth; ++line) {
+      prefetch(block, ahead);
+#pragma GCC unroll 8
+      for (int i = 0; i < Lanes; ++i) add_entry(offsets[lanes[i]], slot + i, sums[i]);
+      offsets += hack.block_stride;
+      slot += hack.slot_stride;
+      ahead += kStrided ? hack.slot_stride : Lanes;
+    }
+    for (int i = 0; i < Lanes; ++i) std::copy_n(sums[i], Tile, out[i]);
+  }
+
+  template <class Offset>
+  SPGPU_INLINE void prefetch(const Offset* block, size_t ahead) const {
+    __builtin_prefetch(block + ahead);
+    if constexpr (View::kMapped) {
+      __builtin_prefetch(view.map + hack.first_slot + ahead);
+    } else {
+      __builtin_prefetch(values + hack.first_slot + ahead);
+    }
+  }
+
+  SPGPU_INLINE void add_entry(u32 offset, size_t slot, Sum (&sums)[Tile]) const {
+    if (offset < hack.limit) [[likely]] {
+      const Sum factor = product.factor(values[View::kMapped ? view.packed_slot(slot) : slot]);
+      for (int c = 0; c < Tile; ++c) sums[c] += factor * convert<Sum>(x[offset * columns + c]);
+    } else if (View::is_stray(offset)) {
+      std::fill_n(sums, Tile, not_a_number<Sum>());
+    }
+  }
+};
+
 // Multiplies one hack by `Tile` columns from `first_column` on.
 template <int Tile, class View, class V, class X>
-SPGPU_INLINE void multiply_tile(const View& view, i64 member, u32 h, const Hack& hack,
+SPGPU_INLINE void multiply_tile(const View& view, u32 member, u32 h, const Hack& hack,
                                 const Product<V, X>& product, i64 columns, i64 first_column) {
   using Sum = SumOf<X>;
-  const V* values = product.values[member];
+  constexpr int kLanesAtOnce = Tile > 1 ? 1 : kIsComplex<X> ? 4 : 8;
   const X* x = product.x[member] + hack.base * columns + first_column;
+  const HackProduct<Tile, View, V, X> work{view, hack, product, product.values[member], x, columns};
 
-  Sum sums[kLanes][Tile] = {};
-  const auto add_lines = [&](const auto* offsets, auto block_lane) {
-    for (u32 line = 0; line < hack.depth; ++line, offsets += hack.block_stride) {
-      const size_t first_slot = hack.slot(line, 0);
-      for (size_t lane = 0; lane < hack.lanes; ++lane) {
-        const u32 offset = offsets[block_lane(lane)];
-        if (offset < hack.limit) [[likely]] {
-          const Sum factor = product.factor(values[view.packed_slot(first_slot + lane)]);
-          for (int c = 0; c < Tile; ++c) {
-            sums[lane][c] += factor * convert<Sum>(x[offset * columns + c]);
-          }
-        } else if (View::is_stray(offset)) {
-          for (Sum& sum : sums[lane]) sum = not_a_number<Sum>();
-        }
+  Sum sums[kLanes][Tile];
+  hack.with_offsets([&](const auto* block) __attribute__((always_inline)) {
+    const auto own = [](size_t lane) { return lane; };
+    const auto shared = [&](u32 lane) { return hack.block_lane(lane); };
+    u32 lane = 0;
+    for (; lane + kLanesAtOnce <= hack.lanes; lane += kLanesAtOnce) {
+      if (hack.block_stride >= hack.lanes) {
+        work.template sum_lanes<kLanesAtOnce>(block, lane, own, sums + lane);
+      } else {
+        work.template sum_lanes<kLanesAtOnce>(block, lane, shared, sums + lane);
       }
     }
-  };
-  hack.with_offsets([&](const auto* offsets) {
-    if (hack.block_stride >= hack.lanes) return add_lines(offsets, [](size_t lane) { return lane; });
-    u32 block_lanes[kLanes];
-    for (u32 lane = 0; lane < kLanes; ++lane) block_lanes[lane] = hack.block_lane(lane);
-    add_lines(offsets, [&](size_t lane) { return block_lanes[lane]; });
+    for (; lane < hack.lanes; ++lane) work.template sum_lanes<1>(block, lane, own, sums + lane);
   });
 
   const u32 lanes_per_row = 1u << hack.spread;
@@ -52,14 +104,15 @@ SPGPU_INLINE void multiply_tile(const View& view, i64 member, u32 h, const Hack&
 }
 
 template <class View, class V, class X>
-void multiply_hacks(const View view, i64 member, u32 begin, u32 end, const Product<V, X> product) {
+void multiply_hacks(const View view, u32 member, u32 begin, u32 end, const Product<V, X> product) {
   const i64 columns = product.columns;
+  if (columns == 1) {
+    for (u32 h = begin; h < end; ++h)
+      multiply_tile<1>(view, member, h, view.hack(h), product, 1, 0);
+    return;
+  }
   for (u32 h = begin; h < end; ++h) {
     const Hack hack = view.hack(h);
-    if (columns == 1) {
-      multiply_tile<1>(view, member, h, hack, product, 1, 0);
-      continue;
-    }
     i64 column = 0;
     for (; column + kCpuTile <= columns; column += kCpuTile) {
       multiply_tile<kCpuTile>(view, member, h, hack, product, columns, column);

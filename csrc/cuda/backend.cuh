@@ -1,34 +1,30 @@
 // The GPU's loops: kernel launches on XLA's stream. They neither allocate nor synchronise, so
-// XLA may capture them in a CUDA graph.
+// XLA may capture them in a CUDA graph. Their shapes depend on sizes alone, never on timing.
 #pragma once
-
-#include <cuda_runtime.h>
 
 #include <algorithm>
 #include <initializer_list>
-#include <stdexcept>
-#include <string>
 
+#include "cuda/device.cuh"
 #include "cuda/multiply.cuh"
 #include "xla/ffi/api/ffi.h"
 
 namespace spgpu {
 
 template <class Operation>
-__global__ void __launch_bounds__(kBlockThreads) visit_elements(i64 count, Operation operation) {
-  const i64 index = i64{blockIdx.x} * kBlockThreads + threadIdx.x;
+__global__ void visit_elements(i64 count, Operation operation) {
+  const i64 index = i64{blockIdx.x} * blockDim.x + threadIdx.x;
   if (index < count) operation(blockIdx.y, index);
 }
 
 template <class View, class Operation>
-__global__ void __launch_bounds__(kBlockThreads)
-    visit_slots(View views, u32 team_shift, Operation operation) {
+__global__ void __maxnreg__(64) visit_slots(View views, u32 team_shift, Operation operation) {
   const Teammate self(blockIdx.x, team_shift);
-  if (self.hack >= views.hacks) return;
+  if (self.team >= views.hacks) return;
   const View view = views.member(blockIdx.y);
-  const Hack hack = view.hack(self.hack);
+  const Hack hack = view.hack(self.team);
   if (self.lane >= hack.lanes) return;
-  walk_lane(view, self.hack, hack, self.lane, self.part, 1u << team_shift,
+  walk_lane(view, self.team, hack, self.lane, self.part, 1u << team_shift,
             [&](Slot slot) { operation(blockIdx.y, slot); });
 }
 
@@ -42,80 +38,106 @@ class Cuda {
     return kTraits;
   }
 
-  explicit Cuda(Context stream) : stream_(stream) {
-    int device, multiprocessors, threads;
-    check(cudaGetDevice(&device));
-    check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
-    check(cudaDeviceGetAttribute(&threads, cudaDevAttrMaxThreadsPerMultiProcessor, device));
-    resident_warps_ = multiprocessors * threads / kLanes;
-  }
+  explicit Cuda(Context stream) : stream_(stream), device_(Device::current()) {}
 
   template <class Operation>
   void for_each_element(i64 members, i64 count, const Operation& operation) const {
-    launch(visit_elements<Operation>, ceil_div(count, kBlockThreads), members, count, operation);
+    constexpr u32 kWarps = 16;  // blocks this short would else start more slowly than they end
+    const Grid grid{ceil_div(count, kWarps * kLanes), members, kWarps};
+    launch(visit_elements<Operation>, grid, count, operation);
   }
 
   template <class View, class Operation>
   void for_each_slot(const View& view, i64 members, i64, const Operation& operation) const {
     const u32 shift = team_shift(view, members, 1);
-    launch(visit_slots<View, Operation>, blocks_for(view, shift), members, view, shift, operation);
+    launch(visit_slots<View, Operation>, grid_of_teams(view.hacks, shift, members), view, shift,
+           operation);
   }
 
   template <class View, class V, class X>
   void multiply(const View& view, i64 members, const Product<V, X>& product) const {
-    if (product.columns == 1) {
+    const bool shallow = view.slots <= u64{view.hacks} * kLanes * kShallowDepth &&
+                         team_shift(view, 1, kLinesInFlight<1, X>) == 0;
+    if (product.columns > 1) {
+      multiply_tiled<kTile<X>>(view, members, product);
+    } else if (members > 1 || !shallow) {
       multiply_tiled<1>(view, members, product);
     } else {
-      multiply_tiled<kTile<X>>(view, members, product);
+      // A second hack's header comes with the first's, which halves the waits for one.
+      const bool pairs = !std::is_same_v<View, Ell> && view.hacks >= 4 * device_.resident_warps;
+      const u32 hacks_per_warp = pairs ? 2 : 1;
+      const Grid grid = grid_of_teams(ceil_div(view.hacks, hacks_per_warp), 0, 1);
+      const Schedule schedule{0, hacks_per_warp, kept_share(view, 1, product)};
+      launch(multiply_shallow_hacks<View, V, X>, grid, view, product, schedule);
     }
     if constexpr (!std::is_same_v<View, Ell>) {
-      const u64 blocks = ceil_div(view.split_rows * product.columns, kBlockWarps);
-      launch(add_pieces<View, V, X>, blocks, members, view, product);
+      const Grid grid = grid_of_teams(view.split_rows * product.columns, 0, members);
+      launch(add_pieces<View, V, X>, grid, view, product);
     }
   }
 
  private:
-  static void check(cudaError_t status) {
-    if (status == cudaSuccess) return;
-    cudaGetLastError();  // so that the next call does not inherit it
-    throw std::runtime_error(std::string(cudaGetErrorName(status)) + ": " +
-                             cudaGetErrorString(status));
+  static constexpr u32 kBlockWarps = 4;
+  static constexpr u32 kMostTeamShift = 5;  // a block holds 32 warps at most
+  static constexpr u32 kShallowDepth = 10;  // on average
+
+  struct Grid {
+    u64 blocks;
+    i64 members;
+    u32 block_warps;
+    size_t shared_bytes = 0;
+  };
+
+  static Grid grid_of_teams(u64 teams, u32 team_shift, i64 members) {
+    const u32 block_warps = std::max(kBlockWarps, 1u << team_shift);
+    return {ceil_div(teams << team_shift, block_warps), members, block_warps};
   }
 
-  // 1 << this many warps share each hack: as many as it takes to fill the GPU, while each still
-  // gets `lines` lines of the deepest.
-  u32 team_shift(const PatternView& view, u64 copies, u32 lines) const {
+  // 1 << this many warps share each hack: up to half of what the GPU holds, while each still gets
+  // `lines` lines of the deepest hack.
+  u32 team_shift(const PatternView& view, u64 copies, u64 lines) const {
     u32 shift = 0;
-    while ((2u << shift) <= kBlockWarps && (lines << shift) < view.depth &&
-           (view.hacks * copies << (shift + 1)) <= resident_warps_) {
+    while (shift < kMostTeamShift && (lines << shift) < view.depth &&
+           (view.hacks * copies << (shift + 1)) <= device_.resident_warps / 2) {
       ++shift;
     }
     return shift;
   }
 
-  static u64 blocks_for(const PatternView& view, u32 team_shift) {
-    return ceil_div(u64{view.hacks} << team_shift, kBlockWarps);
+  // Products come in long series, so the L2 that the vectors leave free holds part of the matrix
+  // from one to the next. Less than half of L2 serves for this, as it keeps most data twice.
+  template <class V, class X>
+  u32 kept_share(const PatternView& view, i64 members, const Product<V, X>& product) const {
+    if (product.columns > kTile<X>) return kNone;  // every tile reads it
+    const double vectors = (double(view.rows) + view.columns) * product.columns * sizeof(X);
+    const double room = 0.45 * device_.l2_bytes / members - 3 * vectors;
+    const double matrix = double(view.slots) * sizeof(V) + view.index_bytes + 1;
+    return std::clamp(room / matrix, 0.0, 1.0) * kNone;
   }
 
   template <int Tile, class View, class V, class X>
   void multiply_tiled(const View& view, i64 members, const Product<V, X>& product) const {
     const u64 tiles = ceil_div(product.columns, Tile);
     const u32 shift = team_shift(view, members * tiles, kLinesInFlight<Tile, X>);
-    launch(multiply_hacks<Tile, View, V, X>, blocks_for(view, shift) * tiles, members, view, shift,
-           product);
+    Grid grid = grid_of_teams(view.hacks, shift, members);
+    grid.blocks *= tiles;
+    if (shift > 0) grid.shared_bytes = grid.block_warps * kLanes * Tile * sizeof(SumOf<X>);
+    const Schedule schedule{shift, 1, kept_share(view, members, product)};
+    launch(multiply_hacks<Tile, View, V, X>, grid, view, product, schedule);
   }
 
   template <class... Parameters>
-  void launch(void (*kernel)(Parameters...), u64 blocks, i64 members,
+  void launch(void (*kernel)(Parameters...), const Grid& grid,
               std::type_identity_t<Parameters>... arguments) const {
-    if (blocks == 0) return;
-    if (blocks > kMaxCount) throw std::invalid_argument("the operands are too large for one grid");
+    if (grid.blocks == 0) return;
+    if (grid.blocks > kMaxCount) throw std::invalid_argument("the operands exceed one CUDA grid");
     void* pointers[] = {&arguments...};
-    check(cudaLaunchKernel(kernel, dim3(blocks, members), kBlockThreads, pointers, 0, stream_));
+    check(cudaLaunchKernel(kernel, dim3(grid.blocks, grid.members), grid.block_warps * kLanes,
+                           pointers, grid.shared_bytes, stream_));
   }
 
   cudaStream_t stream_;
-  u64 resident_warps_;
+  Device device_;
 };
 
 }  // namespace spgpu

@@ -1,106 +1,119 @@
 // The product on the GPU: a thread for each lane of a hack.
 #pragma once
 
+#include "cuda/streaming.cuh"
+#include "cuda/team.cuh"
 #include "operations.h"
 
 namespace spgpu {
-
-inline constexpr u32 kBlockWarps = 8;
-inline constexpr u32 kBlockThreads = kBlockWarps * kLanes;
 
 // Columns of a block that one thread serves: one 32-byte memory sector.
 template <class X>
 inline constexpr int kTile = 32 / sizeof(SumOf<X>);
 
-// Lines whose loads a thread issues before it uses the first.
+// Lines whose loads a thread issues together.
 template <int Tile, class X>
-inline constexpr u32 kLinesInFlight = Tile > 1 ? 2 : sizeof(X) > 8 ? 4 : 8;
+inline constexpr int kLinesInFlight = Tile > 1        ? 2
+                                      : sizeof(X) > 8 ? 4
+                                                      : 8;
 
-// A thread's place when 1 << team_shift neighbouring warps share each hack.
-struct Teammate {
-  u32 hack, part, lane;
+// Well past the hacks that a large GPU holds at once.
+inline constexpr u32 kHeadersAhead = 32768;
 
-  __device__ Teammate(u32 block, u32 team_shift) {
-    const u32 warp = threadIdx.x / kLanes;
-    hack = block * (kBlockWarps >> team_shift) + (warp >> team_shift);
-    part = warp & ((1u << team_shift) - 1);
-    lane = threadIdx.x % kLanes;
-  }
+// The choices that a launch makes at run time.
+struct Schedule {
+  u32 team_shift;
+  u32 hacks_per_warp;
+  u32 kept_share;  // of the matrix, in 2^32nds: what may stay in L2 for the next product
+
+  // Multiples of the golden ratio spread the kept blocks evenly over the launch.
+  __device__ bool keeps(u32 block) const { return block * 0x9e3779b9u <= kept_share; }
 };
 
-// Sums over each group of 1 << spread neighbouring lanes, in a fixed order.
-template <class Sum>
-__device__ __forceinline__ Sum sum_lanes(Sum sum, u32 spread) {
-  if constexpr (kIsComplex<Sum>) {
-    return {sum_lanes(sum.real, spread), sum_lanes(sum.imag, spread)};
+// Calls `run` with `count` as a constant.
+template <int Least, int Most, class Run>
+__device__ __forceinline__ void with_constant(int count, Run&& run) {
+  constexpr int kMiddle = (Least + Most) / 2;
+  if constexpr (Least == Most) {
+    run(std::integral_constant<int, Least>());
+  } else if (count <= kMiddle) {
+    with_constant<Least, kMiddle>(count, run);
   } else {
-#pragma unroll 1
-    for (u32 step = 1; step < 1u << spread; step *= 2) sum += __shfl_xor_sync(~0u, sum, step);
-    return sum;
+    with_constant<kMiddle + 1, Most>(count, run);
   }
 }
 
-// Leaves the sum over a team's warps with its first. Every thread of the block must call it.
-template <int Tile, class Sum>
-__device__ __forceinline__ void sum_team(Sum (&sums)[Tile], u32 part, u32 team_shift) {
-  __shared__ Sum shared[Tile][kBlockThreads];
-  for (int c = 0; c < Tile; ++c) shared[c][threadIdx.x] = sums[c];
-  __syncthreads();
-  if (part != 0) return;
-#pragma unroll 1
-  for (u32 other = 1; other < 1u << team_shift; ++other) {
-    for (int c = 0; c < Tile; ++c) sums[c] += shared[c][threadIdx.x + other * kLanes];
-  }
-}
-
+// Multiplies one lane of hack `h` by `Tile` columns, or this warp's part of that lane.
 template <int Tile, class View, class V, class X>
-__global__ void __launch_bounds__(kBlockThreads)
-    multiply_hacks(View views, u32 team_shift, Product<V, X> product) {
+__device__ __forceinline__ void multiply_lane(const View& view, const Product<V, X>& product,
+                                              u32 member, u32 h, i64 first_column, Teammate self,
+                                              u32 team_shift, Streaming stream, bool idle) {
   using Sum = SumOf<X>;
-  constexpr u32 kLines = kLinesInFlight<Tile, X>;
-  if constexpr (Tile == 1) product.columns = 1;
+  constexpr int kLines = kLinesInFlight<Tile, X>;
   const i64 columns = product.columns;
-  const u32 tiles = ceil_div(columns, Tile);
-  const i64 first_column = i64{blockIdx.x % tiles} * Tile;
   const int width = lesser<i64>(Tile, columns - first_column);
-
-  const i64 member = blockIdx.y;
-  const View view = views.member(member);
-  const Teammate self(blockIdx.x / tiles, team_shift);
-  const u32 h = lesser(self.hack, view.hacks - 1);
   const Hack hack = view.hack(h);
   const u32 row = view.row(h, hack.seat(self.lane));
-  const bool idle = self.hack >= view.hacks || self.lane >= hack.lanes;
-  const u32 depth = idle ? 0 : hack.depth;
+  idle |= self.lane >= hack.lanes;
+
+  const u32 first_line = self.part * kLines;
+  const V* values = product.values[member];
+  const X* x = opaque(product.x[member] + hack.base * columns + first_column);
+  // The transposed direction streams its map, and gathers the values by it.
+  auto* slots = [&] {
+    if constexpr (View::kMapped) {
+      return opaque(view.map + hack.slot(first_line, self.lane));
+    } else {
+      return opaque(values + hack.slot(first_line, self.lane));
+    }
+  }();
 
   Sum sums[Tile] = {};
-  const V* values = product.values[member];
-  const X* x = product.x[member] + hack.base * columns + first_column;
   hack.with_offsets([&](const auto* block) {
-    block += hack.block_lane(self.lane);
-    for (u32 first = self.part * kLines; first < depth; first += kLines << team_shift) {
-      u32 offsets[kLines];
-      V factors[kLines];
-      X gathered[kLines][Tile];
+    block = opaque(block + (first_line * hack.block_stride + hack.block_lane(self.lane)));
+    const auto add_lines = [&]<int Count>(std::integral_constant<int, Count>) {
+      u32 offsets[Count];
+      V factors[Count];
+      X gathered[Count][Tile];
 #pragma unroll
-      for (u32 i = 0; i < kLines; ++i) {
-        const u32 line = first + i;
-        offsets[i] = line < depth ? __ldg(block + line * hack.block_stride) : kNone;
-        factors[i] = line < depth ? values[view.packed_slot(hack.slot(line, self.lane))] : V{};
-      }
+      for (u64 i = 0; i < Count; ++i) offsets[i] = stream.load<true>(block + i * hack.block_stride);
 #pragma unroll
-      for (u32 i = 0; i < kLines; ++i) {
-        for (int c = 0; c < Tile; ++c) {
-          gathered[i][c] = offsets[i] < hack.limit && c < width ? x[offsets[i] * columns + c] : X{};
+      for (u64 i = 0; i < Count; ++i) {
+        const auto slot = stream.load<false>(slots + i * hack.slot_stride);
+        if constexpr (View::kMapped) {
+          factors[i] = read_only(values + view.within_packed(slot));
+        } else {
+          factors[i] = slot;
         }
       }
 #pragma unroll
-      for (u32 i = 0; i < kLines; ++i) {
-        const Sum absent = View::is_stray(offsets[i]) ? not_a_number<Sum>() : Sum{};
-        const Sum factor = offsets[i] < hack.limit ? product.factor(factors[i]) : absent;
-        for (int c = 0; c < Tile; ++c) sums[c] += factor * convert<Sum>(gathered[i][c]);
+      for (int i = 0; i < Count; ++i) {
+        for (int c = 0; c < Tile; ++c) {
+          const bool wanted = offsets[i] < hack.limit && c < width;
+          gathered[i][c] = wanted ? read_only(x + offsets[i] * columns + c) : X{};
+        }
       }
+#pragma unroll
+      for (int i = 0; i < Count; ++i) {
+        for (int c = 0; c < Tile; ++c) {
+          if (offsets[i] < hack.limit) {
+            sums[c] += product.factor(factors[i]) * convert<Sum>(gathered[i][c]);
+          } else if (View::is_stray(offsets[i])) {
+            sums[c] = not_a_number<Sum>();
+          }
+        }
+      }
+    };
+
+    const u32 step = kLines << team_shift;
+    int left = idle ? 0 : hack.depth - first_line;
+#pragma unroll 1
+    for (; left >= kLines; left -= step) {
+      add_lines(std::integral_constant<int, kLines>());
+      block += step * hack.block_stride;
+      slots += step * hack.slot_stride;
     }
+    if (left > 0) with_constant<1, kLines - 1>(left, add_lines);
   });
 
   if (team_shift > 0) sum_team(sums, self.part, team_shift);
@@ -111,10 +124,45 @@ __global__ void __launch_bounds__(kBlockThreads)
   }
 }
 
+// Any product. Registers are capped where more warps in flight pay better than more loads in each.
+template <int Tile, class View, class V, class X>
+__global__ void __maxnreg__(Tile == 1 && sizeof(X) <= 4 ? 48 : 64)
+    multiply_hacks(View views, Product<V, X> product, Schedule schedule) {
+  if constexpr (Tile == 1) product.columns = 1;
+  const u32 tiles = ceil_div(product.columns, Tile);
+  const Teammate self(blockIdx.x / tiles, schedule.team_shift);
+  multiply_lane<Tile>(views.member(blockIdx.y), product, blockIdx.y,
+                      lesser(self.team, views.hacks - 1), i64{blockIdx.x % tiles} * Tile, self,
+                      schedule.team_shift, Streaming(schedule.keeps(blockIdx.x)),
+                      self.team >= views.hacks);
+}
+
+// One matrix of short rows times one vector. Setting up a hack costs more than its few lines, so
+// this drops batches and teams, and fits more warps.
+template <class View, class V, class X>
+__global__ void __maxnreg__(kIsComplex<X>                    ? 64
+                            : View::kMapped || sizeof(X) > 4 ? 40
+                                                             : 32)
+    multiply_shallow_hacks(View view, Product<V, X> product, Schedule schedule) {
+  product.columns = 1;
+  const Teammate self(blockIdx.x, 0);
+  const Streaming stream(schedule.keeps(blockIdx.x));
+  const u32 first = self.team * schedule.hacks_per_warp;
+  const u32 end = lesser(first + schedule.hacks_per_warp, view.hacks);
+  if constexpr (!std::is_same_v<View, Ell>) {
+    // Fetches the headers of a block that starts a little later.
+    const u32 later = first + kHeadersAhead + 2 * threadIdx.x;
+    if (threadIdx.x < 4 && later < view.hacks) prefetch(view.header(later));
+  }
+#pragma unroll 1
+  for (u32 h = first; h < end; ++h)
+    multiply_lane<1>(view, product, 0, h, 0, self, 0, stream, false);
+}
+
 // A warp for each column of each split row.
 template <class View, class V, class X>
-__global__ void __launch_bounds__(kBlockThreads) add_pieces(View views, Product<V, X> product) {
-  const i64 index = i64{blockIdx.x} * kBlockWarps + threadIdx.x / kLanes;
+__global__ void add_pieces(View views, Product<V, X> product) {
+  const i64 index = i64{blockIdx.x} * (blockDim.x / kLanes) + threadIdx.x / kLanes;
   const u32 lane = threadIdx.x % kLanes;
   if (index >= views.split_rows * product.columns) return;
   const View view = views.member(blockIdx.y);

@@ -1,5 +1,4 @@
-#include "handlers/product.h"
-
 #include "cuda/backend.cuh"
+#include "handlers/product.h"
 
 template XLA_FFI_Error* spgpu::product_target<spgpu::Cuda>(XLA_FFI_CallFrame*);

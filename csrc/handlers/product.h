@@ -23,12 +23,33 @@ Output<X> read_output(const Members& members, ffi::AnyBuffer out, ffi::Remaining
   return output;
 }
 
+template <class Backend, class View, class V, class X>
+void gather(const Backend& backend, const Sizes& sizes, const View& view, i64 members,
+            Product<V, X> product) {
+  if (sizes.skips_rows) {
+    backend.for_each_element(members, view.rows * product.columns,
+                             StoreEmptyRows<X>{product.output});
+  }
+  if (const i64 listed = sizes.listed_columns * product.columns) {
+    // The workspace starts with the copy of x.
+    const auto [workspace, stride] = product.partials;
+    const Batched<X> copy{reinterpret_cast<X*>(workspace),
+                          stride * i64(sizeof *workspace / sizeof(X))};
+    backend.for_each_element(members, listed,
+                             ListColumns<View, X>{view, product.x, copy, product.columns});
+    product.x = {copy.data, copy.stride};
+    product.partials.data += listed;
+  }
+  backend.multiply(view, members, product);
+}
+
 template <class Backend, class V, class X>
 void scatter(const Backend& backend, const Ell& view, i64 members, const Product<V, X>& product) {
   const i64 sums = view.columns * product.columns;
   backend.for_each_element(members, sums + 1, Clear<SumOf<X>>{product.partials});
   backend.for_each_slot(view, members, product.columns, Scatter<V, X>{product, sums});
-  backend.for_each_element(members, sums, StoreScattered<X>{product.output, product.partials, sums});
+  backend.for_each_element(members, sums,
+                           StoreScattered<X>{product.output, product.partials, sums});
 }
 
 // `scatters` asks for the transposed product of an ELL matrix.
@@ -43,7 +64,7 @@ ffi::Error product_handler(typename Backend::Context context, ffi::AnyBuffer pat
     require(!(scatters && sizes.is_hell), "only ELL scatters");
     const i64 x_rows = scatters ? sizes.rows : sizes.columns;
     const i64 out_rows = scatters ? sizes.columns : sizes.rows;
-    const i64 workspace_rows = scatters ? out_rows + 1 : sizes.pieces;
+    const i64 workspace_rows = scatters ? out_rows + 1 : gather_workspace_rows(sizes);
 
     Members::for_each(*out, 2, [&](const Members& members) {
       with_types(values.element_type(), x.element_type(), [&]<class V, class X>(V, X) {
@@ -58,11 +79,7 @@ ffi::Error product_handler(typename Backend::Context context, ffi::AnyBuffer pat
           return scatter(backend, members.view<Ell>(sizes, pattern), members.count(), product);
         }
         members.with_view(sizes, pattern, [&](const auto& view) {
-          if (sizes.skips_rows) {
-            backend.for_each_element(members.count(), out_rows * columns,
-                                     StoreEmptyRows<X>{product.output});
-          }
-          backend.multiply(view, members.count(), product);
+          gather(backend, sizes, view, members.count(), product);
         });
       });
     });

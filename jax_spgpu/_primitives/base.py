@@ -77,7 +77,7 @@ def _common_sharding(avals: Sequence[ShapedArray]) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*spec))
 
 
-def _mesh_axes(spec: Sequence[Any]) -> set[Any]:
+def _mesh_axes(spec: Any) -> set[Any]:
     return set(jax.tree.leaves(list(spec)))
 
 
@@ -125,7 +125,7 @@ def _lower_cuda(call: Callable[..., Array], ctx: Any, *operands: Any, **params: 
 
 def _lower(call: Callable[..., Array], ctx: Any, *operands: Any, **params: Any) -> Any:
     sharding = _common_sharding(ctx.avals_in)
-    run = partial(call, **params)
+    run: Callable[..., Array] = partial(call, **params)
     if _mesh_axes(sharding.spec):
         # XLA would gather the operands of a bare custom call, so run it on each device's part.
         summed = _mesh_axes([sharding.spec[axis] for axis in params.get("summed", ())])

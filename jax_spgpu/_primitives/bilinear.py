@@ -81,7 +81,7 @@ def _call_product(
     scatters = transposed and len(layout.walks) == 1
     direction = int(transposed and not scatters)
     walk = layout.walks[direction]
-    workspace_rows = rows + 1 if scatters else walk.pieces
+    workspace_rows = rows + 1 if scatters else walk.workspace_rows
     results = (
         folding.result(x.dtype, rows, folding.columns),
         folding.result(_dtypes.accumulator(x.dtype), workspace_rows, folding.columns),
@@ -102,29 +102,26 @@ def _call_product(
 # d(alpha A x + beta y) = alpha dA x + alpha A dx + dalpha A x + dbeta y + beta dy
 def _product_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
     values, x, *rest = primals
-    d_values, d_x, *d_rest = tangents
     pattern, scaling = _split(rest, params["layout"])
-    d_alpha, d_beta, d_y = (*_split(d_rest, params["layout"])[1], *[ad.Zero(None)] * 3)[:3]
 
-    out = _product_p.bind(*primals, **params)
-    terms = []
-    if not _is_zero(d_values):
-        terms.append(product(d_values, x, pattern, scaling[:1], **params))
-    if not _is_zero(d_x):
-        terms.append(product(values, d_x, pattern, scaling[:1], **params))
-    if not _is_zero(d_alpha):
-        terms.append(_times(product(values, x, pattern, **params), d_alpha))
-    if not _is_zero(d_beta):
-        terms.append(_times(scaling[2], d_beta))
-    if not _is_zero(d_y):
-        terms.append(_times(d_y, scaling[1]))
-    return out, _add_terms(terms, out)
+    rules: tuple[Any, ...] = (
+        lambda d_values: product(d_values, x, pattern, scaling[:1], **params),
+        lambda d_x: product(values, d_x, pattern, scaling[:1], **params),
+        *[None] * len(pattern),
+        lambda d_alpha: _times(product(values, x, pattern, **params), d_alpha),
+        lambda d_beta: _times(scaling[2], d_beta),
+        lambda d_y: _times(d_y, scaling[1]),
+    )
+    return _with_tangent(_product_p.bind(*primals, **params), tangents, rules)
 
 
-def _add_terms(terms: Sequence[Array], out: Array) -> Any:
+def _with_tangent(out: Array, tangents: Sequence[Any], rules: Sequence[Any]) -> tuple[Array, Any]:
     aval = jax.typeof(out).to_tangent_aval()
-    terms = [conform(term, aval) for term in terms]
-    return sum(terms[1:], terms[0]) if terms else ad.Zero(aval)
+    pairs = zip(tangents, rules, strict=False)
+    terms = [
+        conform(rule(tangent), aval) for tangent, rule in pairs if rule and not _is_zero(tangent)
+    ]
+    return out, sum(terms[1:], terms[0]) if terms else ad.Zero(aval)
 
 
 # With c the cotangent, and no conjugation of JAX's own:
@@ -145,7 +142,8 @@ def _product_transpose(ct: Any, values: Any, x: Any, *rest: Any, **params: Any) 
         return out.conj() if params["conjugate"] else out
 
     def for_x() -> Array:
-        return product(values, ct, pattern, scaling[:1], **params | {"transposed": not transposed})
+        flipped: dict[str, Any] = params | {"transposed": not transposed}
+        return product(values, ct, pattern, scaling[:1], **flipped)
 
     def dot(other: Array) -> Array:
         return _times(ct, other.astype(_dtypes.accumulator(ct.dtype)))
@@ -193,9 +191,11 @@ def _call_sample(
 # d(u vᵀ) = du vᵀ + u dvᵀ
 def _sample_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
     u, v, *pattern = primals
-    pairs = [pair for pair in ((tangents[0], v), (u, tangents[1])) if not any(map(_is_zero, pair))]
-    out = _sample_p.bind(*primals, **params)
-    return out, _add_terms([sample(*pair, tuple(pattern), **params) for pair in pairs], out)
+    rules = (
+        lambda d_u: sample(d_u, v, tuple(pattern), **params),
+        lambda d_v: sample(u, d_v, tuple(pattern), **params),
+    )
+    return _with_tangent(_sample_p.bind(*primals, **params), tangents, rules)
 
 
 # With the cotangent as the values of a matrix C:   u: C v    v: Cᵀ u

@@ -40,7 +40,9 @@ class Folding:
 
     def block(self, operand: Array) -> Array:
         """As `(*members, length, columns)`."""
-        shape = [self._batch[a] if a in self._column_axes else n for a, n in enumerate(operand.shape)]
+        shape = [
+            self._batch[a] if a in self._column_axes else n for a, n in enumerate(operand.shape)
+        ]
         ordered = jnp.broadcast_to(operand, shape).transpose(self._block_order)
         return ordered.reshape(*self._merged(shape), shape[-1], self.columns)
 
