@@ -28,6 +28,9 @@ add_backend(_cpu
   csrc/analysis/analysis.cc csrc/analysis/blocks.cc csrc/analysis/hot_columns.cc
   csrc/analysis/plan.cc)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_compile_options(_cpu PRIVATE -mavx)  # which jaxlib needs too
+endif()
 
 if(JAX_SPGPU_CUDA)
   # Machine code for each generation from Turing on, and PTX for those to come.

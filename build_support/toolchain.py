@@ -1,6 +1,6 @@
 """Decides whether to build for CUDA, and with which compiler.
 
-Run as a script, it exits with 0 if the build would include CUDA.
+Run as a script, it exits with 0 if this machine can use the `cuda` extra.
 """
 
 import ctypes
@@ -22,8 +22,10 @@ def wants_cuda() -> bool:
     choice = os.environ.get("JAX_SPGPU_CUDA", "")
     if choice not in ("", "0", "1"):
         raise ValueError(f"JAX_SPGPU_CUDA must be 1 or 0, got {choice!r}")
-    if choice:
-        return choice == "1"
+    return choice == "1" if choice else has_driver()
+
+
+def has_driver() -> bool:
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -51,4 +53,4 @@ def _is_usable(nvcc: str) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not wants_cuda())
+    sys.exit(not (wants_cuda() and has_driver()))

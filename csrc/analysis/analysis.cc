@@ -30,11 +30,11 @@ void fill_slots(const Csr& csr, const Plan& plan, const void* elements, T* slots
 }
 
 // `map` is null for the forward direction, and else gives each entry's slot in `packed`.
-Pattern write_pattern(Csr csr, const Csr& by_columns, const Plan& plan, u32 packed_slots,
+Pattern write_pattern(const Csr& csr, const Csr& by_columns, const Plan& plan, u32 packed_slots,
                       const u32* map, u32* scratch) {
   const auto renumbering = renumber_hot_columns(csr, by_columns);
-  if (renumbering) csr.indices = renumbering->indices.data();
-  const Blocks blocks = encode_blocks(csr, plan, scratch);
+  const Blocks blocks =
+      encode_blocks(renumbering ? renumbering->applied_to(csr) : csr, plan, scratch);
   Sizes sizes{};
   sizes.is_hell = sizes.has_starts = true;
   sizes.rows = csr.rows;

@@ -34,10 +34,10 @@ std::string_view encode_hack(const Csr& csr, const Plan& plan, const PlannedHack
     if (count > 0 && same_columns(csr, leaders[count - 1], run)) continue;
     leaders[count++] = run;
     header.leaders |= 1u << seat;
-    for (u32 i = run.start; i < run.start + run.length; ++i) {
-      lowest = std::min(lowest, csr.indices[i]);
-      highest = std::max(highest, csr.indices[i]);
-    }
+    if (run.length == 0) continue;
+    lowest = std::min(lowest, csr.sorted ? csr.indices[run.start] : 0);
+    highest =
+        std::max(highest, csr.sorted ? csr.indices[run.start + run.length - 1] : csr.columns - 1);
   }
   const u32 base = header.base = std::min(lowest, highest);
   const bool wide = highest - base >= kNarrowPadding;

@@ -12,6 +12,10 @@ namespace spgpu {
 struct Renumbering {
   std::vector<u32> columns;  // those that hold entries, the fullest first
   Array<u32> indices;        // each entry's place in `columns`
+
+  Csr applied_to(const Csr& csr) const {
+    return {csr.rows, u32(columns.size()), csr.starts, indices.data(), false};
+  }
 };
 
 // `by_columns` is the transpose of `csr`. The result is empty if renumbering would not pay.

@@ -12,6 +12,7 @@ struct Csr {
   u32 rows, columns;
   const u32* starts;
   const u32* indices;
+  bool sorted = true;  // within each row
 
   u32 entries() const { return starts[rows]; }
   u32 length(u32 row) const { return starts[row + 1] - starts[row]; }

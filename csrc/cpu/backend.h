@@ -47,7 +47,8 @@ class Cpu {
     const i64 columns = product.columns;
     const i64 work = (i64{views.slots} + views.rows) * columns;
     parallel_for(members, views.hacks, work, [&](i64 member, i64 begin, i64 end) {
-      multiply_hacks(views.member(member), member, begin, end, product);
+      const auto run = columns == 1 ? multiply_vector<View, V, X> : multiply_block<View, V, X>;
+      run(views.member(member), member, begin, end, product);
     });
     if constexpr (!std::is_same_v<View, Ell>) {
       for_each_element(members, views.split_rows * columns, [&](i64 member, i64 index) {

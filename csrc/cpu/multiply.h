@@ -71,8 +71,9 @@ struct HackProduct {
 // Multiplies one hack by `Tile` columns from `first_column` on.
 template <int Tile, class View, class V, class X>
 SPGPU_INLINE void multiply_tile(const View& view, u32 member, u32 h, const Hack& hack,
-                                const Product<V, X>& product, i64 columns, i64 first_column) {
+                                const Product<V, X>& product, i64 first_column) {
   using Sum = SumOf<X>;
+  const i64 columns = product.columns;
   constexpr int kLanesAtOnce = Tile > 1 ? 1 : kIsComplex<X> ? 4 : 8;
   const X* x = product.x[member] + hack.base * columns + first_column;
   const HackProduct<Tile, View, V, X> work{view, hack, product, product.values[member], x, columns};
@@ -92,34 +93,40 @@ SPGPU_INLINE void multiply_tile(const View& view, u32 member, u32 h, const Hack&
     for (; lane < hack.lanes; ++lane) work.template sum_lanes<1>(block, lane, own, sums + lane);
   });
 
-  const u32 lanes_per_row = 1u << hack.spread;
-  for (u32 lane = 0; lane < hack.lanes; lane += lanes_per_row) {
-    const u32 row = view.row(h, hack.seat(lane));
+  // Leaves each row's sum in the place of its seat.
+  for (u32 lanes = kLanes / 2; lanes >= kLanes >> hack.spread; lanes /= 2) {
+    for (u32 i = 0; i < lanes; ++i) {
+      for (int c = 0; c < Tile; ++c) sums[i][c] = sums[2 * i][c] + sums[2 * i + 1][c];
+    }
+  }
+  for (u32 seat = 0; seat < hack.seat(hack.lanes); ++seat) {
+    const u32 row = view.row(h, seat);
     for (int c = 0; c < Tile; ++c) {
-      Sum sum = sums[lane][c];
-      for (u32 turn = 1; turn < lanes_per_row; ++turn) sum += sums[lane + turn][c];
-      product.deliver(view, member, h, row, first_column + c, sum);
+      product.deliver(view, member, h, row, first_column + c, sums[seat][c]);
     }
   }
 }
 
+// These two take copies, which no store can alias. Inlined, they would spill their sums.
+
 template <class View, class V, class X>
-void multiply_hacks(const View view, u32 member, u32 begin, u32 end, const Product<V, X> product) {
-  const i64 columns = product.columns;
-  if (columns == 1) {
-    for (u32 h = begin; h < end; ++h)
-      multiply_tile<1>(view, member, h, view.hack(h), product, 1, 0);
-    return;
-  }
+[[gnu::noinline]] void multiply_vector(const View view, u32 member, u32 begin, u32 end,
+                                       Product<V, X> product) {
+  product.columns = 1;
+  for (u32 h = begin; h < end; ++h) multiply_tile<1>(view, member, h, view.hack(h), product, 0);
+}
+
+template <class View, class V, class X>
+[[gnu::noinline]] void multiply_block(const View view, u32 member, u32 begin, u32 end,
+                                      const Product<V, X> product) {
   for (u32 h = begin; h < end; ++h) {
     const Hack hack = view.hack(h);
     i64 column = 0;
-    for (; column + kCpuTile <= columns; column += kCpuTile) {
-      multiply_tile<kCpuTile>(view, member, h, hack, product, columns, column);
+    for (; column + kCpuTile <= product.columns; column += kCpuTile) {
+      multiply_tile<kCpuTile>(view, member, h, hack, product, column);
     }
-    for (; column < columns; ++column) {
-      multiply_tile<1>(view, member, h, hack, product, columns, column);
-    }
+    for (; column < product.columns; ++column)
+      multiply_tile<1>(view, member, h, hack, product, column);
   }
 }
 
