@@ -18,7 +18,9 @@ DATA_TYPES = {"float32": 0, "float64": 1}
 
 SLICE = 32
 SORTING_WINDOWS = (1, 256, 2**31 - 1)  # rows unsorted, sorted in windows, and all sorted
-MOST_SLICE_PADDING = 4  # slots an entry, past which sliced ELL cannot be the fastest
+# Past either of these, sliced ELL is many times slower than CSR, and is not timed.
+MOST_SLICE_PADDING = 4  # slots an entry
+LONGEST_SLICE = 5000
 
 
 @cache
@@ -72,7 +74,12 @@ def time_product(
         spmv("", source, target, workspace)
         source = target if problem.square else 0
     graph = stream.end_capture()
-    time = microseconds(lambda: graph.launch(stream), problem.chain, lambda _: stream.synchronize())
+
+    def replay() -> Any:
+        graph.launch(stream)
+        return stream.record()
+
+    time = microseconds(replay, problem.chain, lambda event: event.synchronize())
 
     for vector in vectors:
         call("DestroyDnVec", vector)
@@ -91,7 +98,7 @@ def sliced_ell(problem: Problem, csr: tuple[Any, ...], window: int) -> float | N
     offsets = cupy.zeros(len(padded) // SLICE + 1, np.int64)
     offsets[1:] = (padded.reshape(-1, SLICE).max(1) * SLICE).cumsum()
     slots = int(offsets[-1])
-    if slots > min(MOST_SLICE_PADDING * len(values), 2**31 - 1):
+    if slots > min(MOST_SLICE_PADDING * len(values), 2**31 - 1) or lengths.max() > LONGEST_SLICE:
         return None
 
     entries = cupy.arange(len(values), dtype=np.int32)

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import scipy.sparse as sp
 
+WARM_UPS = 3  # XLA records its CUDA graph over the first calls
 SAMPLES = 7
 SAMPLE_SECONDS = 0.01
 
@@ -34,11 +35,11 @@ class Problem:
         """Products in one timed program: enough to hide its dispatch."""
         if jax.default_backend() == "cpu":
             return 2 if self.matrix.nnz > 1_000_000 else 8
-        return 32 if self.matrix.nnz > 10_000_000 else 100
+        return 64 if self.matrix.nnz > 10_000_000 else 200
 
     def check(self, result: Any, name: str) -> None:
-        error = np.linalg.norm(np.asarray(result) - self.expected)
-        if not error <= 1000 * np.finfo(self.x.dtype).eps * np.linalg.norm(self.expected):
+        error = np.abs(np.asarray(result) - self.expected).max()
+        if not error <= 1000 * np.finfo(self.x.dtype).eps * np.abs(self.expected).max():
             raise RuntimeError(f"{name} computed a wrong product")
 
 
@@ -55,14 +56,24 @@ def microseconds(
     wait: Callable[[Any], Any] = jax.block_until_ready,
     samples: int = SAMPLES,
 ) -> float:
-    """The median time of one product, where a call does several. Calls run back to back."""
-    wait(call())
-    calls = max(1, round(SAMPLE_SECONDS / seconds(call, wait)))
+    """The median time of one product, where a call does several.
 
-    def sample() -> Any:
+    Calls run back to back. Each batch is queued before the wait for the one before it, so the
+    device never idles while the host wakes up, and a sample is the time between two batches' ends.
+    """
+    warm = min(seconds(call, wait) for _ in range(WARM_UPS))
+    calls = max(1, round(SAMPLE_SECONDS / warm))
+
+    def batch() -> Any:
         for _ in range(calls - 1):
             call()
         return call()
 
-    times = [seconds(sample, wait) for _ in range(samples)]
-    return 1e6 * statistics.median(times) / (calls * products)
+    ends, pending = [], batch()
+    for _ in range(samples + 1):
+        following = batch()
+        wait(pending)
+        ends.append(time.perf_counter())
+        pending = following
+    wait(pending)
+    return 1e6 * statistics.median(np.diff(ends)) / (calls * products)

@@ -137,6 +137,11 @@ struct Hack {
   }
 };
 
+// A row whose sum is the sum of several hacks.
+struct SplitRow {
+  u32 row, first_piece, end_piece;
+};
+
 // What the two views share.
 struct PatternView {
   const u32* words;
@@ -274,8 +279,9 @@ struct Hell : PatternView {
     return lists_columns ? lesser(read_only(listed_columns + index), columns - 1) : index;
   }
   SPGPU_INLINE bool is_piece(u32 h) const { return h < pieces; }
-  SPGPU_INLINE u32 first_piece(u32 split_row) const {
-    return lesser(read_only(splits + split_row), pieces);
+  SPGPU_INLINE SplitRow split_row(u32 index) const {
+    const u32 first = lesser(read_only(splits + index), pieces - 1);
+    return {row(first, 0), first, lesser(read_only(splits + index + 1), pieces)};
   }
   SPGPU_INLINE static bool is_stray(u32) { return false; }
 };

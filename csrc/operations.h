@@ -61,22 +61,12 @@ struct Product {
   }
 
   // Adds up every `step`th piece of a split row, from its `first`.
-  template <class View>
-  SPGPU_INLINE Sum sum_pieces(const View& view, u32 member, u32 split_row, i64 column, u32 first,
-                              u32 step) const {
+  SPGPU_INLINE Sum sum_pieces(SplitRow split, u32 member, i64 column, u32 first, u32 step) const {
     Sum sum{};
-    const u32 end = view.first_piece(split_row + 1);
-    for (u32 h = view.first_piece(split_row) + first; h < end; h += step) {
+    for (u32 h = split.first_piece + first; h < split.end_piece; h += step) {
       sum += partials[member][h * columns + column];
     }
     return sum;
-  }
-
-  template <class View>
-  SPGPU_INLINE void deliver_split_row(const View& view, u32 member, u32 split_row, i64 column,
-                                      Sum sum) const {
-    const u32 row = view.row(lesser(view.first_piece(split_row), view.pieces - 1), 0);
-    if (row < view.rows) output.store(member, row * columns + column, sum);
   }
 };
 

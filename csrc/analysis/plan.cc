@@ -32,7 +32,9 @@ u32 depth_limit(const Csr& csr, bool splits_rows) {
 constexpr u32 kLongestWholeRow = 2048;
 
 // A pass of its own to clear the result pays only for many empty rows.
-bool worth_skipping(u32 empty_rows, u32 rows) { return empty_rows > std::max(1024u, rows / 16); }
+bool worth_skipping(u32 empty_rows, const Csr& csr) {
+  return empty_rows > std::max({1024u, csr.rows / 16, std::min(csr.entries() / 16, 65536u)});
+}
 
 using Hacks = std::vector<PlannedHack>;
 
@@ -168,7 +170,7 @@ Plan choose_plan(const Csr& csr) {
   const u32 longest = csr.longest();
   u32 empty_rows = 0;
   for (u32 row = 0; row < csr.rows; ++row) empty_rows += csr.length(row) == 0;
-  const bool skips_rows = worth_skipping(empty_rows, csr.rows);
+  const bool skips_rows = worth_skipping(empty_rows, csr);
   if (skips_rows || longest > kDeepestInOrder) return plan_sorted(csr, longest, skips_rows);
 
   Plan in_order;

@@ -53,9 +53,11 @@ class Cpu {
     if constexpr (!std::is_same_v<View, Ell>) {
       for_each_element(members, views.split_rows * columns, [&](i64 member, i64 index) {
         const View view = views.member(member);
-        const i64 row = index / columns, column = index % columns;
-        const auto sum = product.sum_pieces(view, member, row, column, 0, 1);
-        product.deliver_split_row(view, member, row, column, sum);
+        const SplitRow split = view.split_row(index / columns);
+        if (split.row >= view.rows) return;
+        const i64 column = index % columns;
+        product.output.store(member, split.row * columns + column,
+                             product.sum_pieces(split, member, column, 0, 1));
       });
     }
   }

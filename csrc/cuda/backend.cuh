@@ -44,14 +44,14 @@ class Cuda {
   void for_each_element(i64 members, i64 count, const Operation& operation) const {
     constexpr u32 kWarps = 16;  // blocks this short would else start more slowly than they end
     const Grid grid{ceil_div(count, kWarps * kLanes), members, kWarps};
-    launch(visit_elements<Operation>, grid, count, operation);
+    launch(stream_, visit_elements<Operation>, grid, count, operation);
   }
 
   template <class View, class Operation>
   void for_each_slot(const View& view, i64 members, i64, const Operation& operation) const {
     const u32 shift = team_shift(view, members, 1);
-    launch(visit_slots<View, Operation>, grid_of_teams(view.hacks, shift, members), view, shift,
-           operation);
+    launch(stream_, visit_slots<View, Operation>, grid_of_teams(view.hacks, shift, members), view,
+           shift, operation);
   }
 
   template <class View, class V, class X>
@@ -68,11 +68,12 @@ class Cuda {
       const u32 hacks_per_warp = pairs ? 2 : 1;
       const Grid grid = grid_of_teams(ceil_div(view.hacks, hacks_per_warp), 0, 1);
       const Schedule schedule{0, hacks_per_warp, kept_share(view, 1, product)};
-      launch(multiply_shallow_hacks<View, V, X>, grid, view, product, schedule);
+      launch(stream_, multiply_shallow_hacks<View, V, X>, grid, view, product, schedule);
     }
     if constexpr (!std::is_same_v<View, Ell>) {
-      const Grid grid = grid_of_teams(view.split_rows * product.columns, 0, members);
-      launch(add_pieces<View, V, X>, grid, view, product);
+      Grid grid = grid_of_teams(view.split_rows * product.columns, 0, members);
+      grid.starts_early = true;
+      launch(stream_, add_pieces<View, V, X>, grid, view, product);
     }
   }
 
@@ -80,13 +81,6 @@ class Cuda {
   static constexpr u32 kBlockWarps = 4;
   static constexpr u32 kMostTeamShift = 5;  // a block holds 32 warps at most
   static constexpr u32 kShallowDepth = 10;  // on average
-
-  struct Grid {
-    u64 blocks;
-    i64 members;
-    u32 block_warps;
-    size_t shared_bytes = 0;
-  };
 
   static Grid grid_of_teams(u64 teams, u32 team_shift, i64 members) {
     const u32 block_warps = std::max(kBlockWarps, 1u << team_shift);
@@ -123,17 +117,7 @@ class Cuda {
     grid.blocks *= tiles;
     if (shift > 0) grid.shared_bytes = grid.block_warps * kLanes * Tile * sizeof(SumOf<X>);
     const Schedule schedule{shift, 1, kept_share(view, members, product)};
-    launch(multiply_hacks<Tile, View, V, X>, grid, view, product, schedule);
-  }
-
-  template <class... Parameters>
-  void launch(void (*kernel)(Parameters...), const Grid& grid,
-              std::type_identity_t<Parameters>... arguments) const {
-    if (grid.blocks == 0) return;
-    if (grid.blocks > kMaxCount) throw std::invalid_argument("the operands exceed one CUDA grid");
-    void* pointers[] = {&arguments...};
-    check(cudaLaunchKernel(kernel, dim3(grid.blocks, grid.members), grid.block_warps * kLanes,
-                           pointers, grid.shared_bytes, stream_));
+    launch(stream_, multiply_hacks<Tile, View, V, X>, grid, view, product, schedule);
   }
 
   cudaStream_t stream_;

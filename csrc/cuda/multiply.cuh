@@ -1,6 +1,7 @@
 // The product on the GPU: a thread for each lane of a hack.
 #pragma once
 
+#include "cuda/launch.cuh"
 #include "cuda/streaming.cuh"
 #include "cuda/team.cuh"
 #include "operations.h"
@@ -128,6 +129,7 @@ __device__ __forceinline__ void multiply_lane(const View& view, const Product<V,
 template <int Tile, class View, class V, class X>
 __global__ void __maxnreg__(Tile == 1 && sizeof(X) <= 4 ? 48 : 64)
     multiply_hacks(View views, Product<V, X> product, Schedule schedule) {
+  if (views.is_piece(0)) let_next_kernel_start();
   if constexpr (Tile == 1) product.columns = 1;
   const u32 tiles = ceil_div(product.columns, Tile);
   const Teammate self(blockIdx.x / tiles, schedule.team_shift);
@@ -159,17 +161,18 @@ __global__ void __maxnreg__(kIsComplex<X>                    ? 64
     multiply_lane<1>(view, product, 0, h, 0, self, 0, stream, false);
 }
 
-// A warp for each column of each split row.
+// A warp for each column of each split row. It may start while the pieces are still under way.
 template <class View, class V, class X>
 __global__ void add_pieces(View views, Product<V, X> product) {
-  const i64 index = i64{blockIdx.x} * (blockDim.x / kLanes) + threadIdx.x / kLanes;
-  const u32 lane = threadIdx.x % kLanes;
-  if (index >= views.split_rows * product.columns) return;
-  const View view = views.member(blockIdx.y);
-  const i64 row = index / product.columns, column = index % product.columns;
-  const auto part = product.sum_pieces(view, blockIdx.y, row, column, lane, kLanes);
+  const Teammate self(blockIdx.x, 0);
+  const i64 columns = product.columns, column = self.team % columns;
+  const u32 index = lesser<i64>(self.team / columns, views.split_rows - 1);
+  const SplitRow split = views.member(blockIdx.y).split_row(index);
+  wait_for_previous_kernel();
+  if (self.team >= views.split_rows * columns || split.row >= views.rows) return;
+  const auto part = product.sum_pieces(split, blockIdx.y, column, self.lane, kLanes);
   const auto sum = sum_lanes(part, kMaxSpread);
-  if (lane == 0) product.deliver_split_row(view, blockIdx.y, row, column, sum);
+  if (self.lane == 0) product.output.store(blockIdx.y, split.row * columns + column, sum);
 }
 
 }  // namespace spgpu
