@@ -23,7 +23,7 @@ def dense(value: Any, name: str) -> Array:
     except (TypeError, ValueError) as error:
         raise TypeError(
             f"{name} must be a dense array of numbers, got {type(value).__name__}; "
-            "convert it with jnp.asarray, or todense() if it is sparse"
+            "for two sparse operands, use SciPy or make one dense with todense()"
         ) from error
 
 

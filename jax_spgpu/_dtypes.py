@@ -12,7 +12,8 @@ _SUPPORTED = (*_HALVES, *map(np.dtype, ("float32", "float64", "complex64", "comp
 
 def supported(dtype: Any, name: str) -> np.dtype:
     """`dtype` itself, if a matrix can have it."""
-    dtype = np.dtype(dtype)
+    python_type = dtype is float or dtype is complex  # these stand for JAX's defaults
+    dtype = jax.dtypes.canonicalize_dtype(dtype) if python_type else np.dtype(dtype)
     if dtype not in _SUPPORTED:
         names = ", ".join(map(str, _SUPPORTED))
         raise TypeError(f"{name} has type {dtype}; cast it to one of {names}")
@@ -34,6 +35,9 @@ def is_complex(dtype: Any) -> bool:
     return jnp.issubdtype(dtype, jnp.complexfloating)
 
 
-def read_as_stored(values: np.dtype, dense: np.dtype) -> bool:
-    """Whether a kernel multiplies these types as they are: see `with_types` in csrc/handlers."""
-    return values == dense or (not is_complex(values) and dense.itemsize == 2 * values.itemsize)
+def values_for(stored: np.dtype, dense: np.dtype) -> np.dtype:
+    """The type in which values meet a wider vector: see `with_types` in csrc/handlers."""
+    if is_complex(stored):
+        return dense
+    real = jnp.finfo(dense).dtype
+    return stored if real.itemsize == 2 * stored.itemsize else real

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jax_spgpu import _arguments, _dtypes, _native
 from jax_spgpu._layout import Layout, Walk
 from jax_spgpu._matrix import Matrix, compiled
+from jax_spgpu._primitives.base import whole
 from jax_spgpu._sources import to_csr
 
 _pitch = _native.cpu.ell_pitch
@@ -111,7 +112,7 @@ def ell(source: Any, shape: tuple[int, int] | None = None, dtype: DTypeLike | No
     depth = int(lengths.max(initial=0))
     pitch = _pitch(rows)
     slots = pitch * depth
-    if slots > _native.MAX_COUNT or slots * (4 + csr.values.itemsize) > _memory_limit():
+    if slots > _native.MAX_COUNT or slots * (5 + csr.values.itemsize) > _memory_limit():
         raise ValueError(
             f"source's longest row has {depth:,} entries, so ELL would pad its {len(csr.values):,} "
             f"entries to {slots:,} slots, which do not fit; use hell(source)"
@@ -128,7 +129,7 @@ def ell(source: Any, shape: tuple[int, int] | None = None, dtype: DTypeLike | No
 
 @partial(compiled, static_argnames="shape")
 def _from_rows(values: Array, indices: Array, shape: tuple[int, int]) -> ELL:
-    values = values.astype(_dtypes.floating(values.dtype, "values"))
+    values, indices = whole(values).astype(_dtypes.floating(values.dtype, "values")), whole(indices)
     narrow = indices.astype(jnp.int32)
     # An index that the cast changed must stay out of range, and must not turn into padding.
     wrapped = (narrow.astype(indices.dtype) != indices) | ((narrow < 0) != (indices < 0))

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike, DTypeLike
 
 from jax_spgpu import _arguments, _dtypes
 from jax_spgpu._multiply import multiply
+from jax_spgpu._primitives.base import whole
 from jax_spgpu._primitives.slots import locate, relayout
 from jax_spgpu._storage import Storage
 
@@ -47,7 +48,7 @@ class Matrix(Storage):
     @property
     def nbytes(self) -> int:
         """The memory that the values and the pattern take."""
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in (self.packed, *self.pattern))
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self))
 
     def __repr__(self) -> str:
         dtype = getattr(self.packed, "dtype", type(self.packed).__name__)
@@ -149,6 +150,9 @@ class Matrix(Storage):
         """The sum of each column (axis 0), of each row (axis 1), or of everything."""
         if axis not in (None, 0, 1, -1, -2):
             raise ValueError(f"axis must be 0, 1 or None, got {axis!r}")
+        if _dtypes.is_complex(self.dtype):  # a complex product with 1 would turn Inf into NaN
+            parts = (self.packed.real, self.packed.imag)
+            return jax.lax.complex(*(self.with_packed(part).sum(axis) for part in parts))
         by_columns = self.transposed if axis is None else axis % 2 == 0
         oriented = self.T if by_columns else self
         with jax.numpy_dtype_promotion("standard"):
@@ -161,7 +165,9 @@ class Matrix(Storage):
     def todense(self) -> Array:
         rows, cols = self._locate(0), self._locate(1)
         dense = jnp.zeros(self.layout.shape, self.dtype)
-        dense = dense.at[rows, cols].add(self.packed, mode="drop", wrap_negative_indices=False)
+        dense = dense.at[rows, cols].add(
+            whole(self.packed), mode="drop", wrap_negative_indices=False
+        )
         dense = self._mark_broken_rows(dense)
         return dense.T if self.transposed else dense
 
@@ -185,10 +191,12 @@ class Matrix(Storage):
         from jax.experimental.sparse import BCOO  # slow to import
 
         coords = jnp.stack(self.coords, axis=1)
+        ends = jnp.array([self.shape], coords.dtype)
+        stray = (coords < -1) | (coords >= ends)  # only traced indices can be
         # BCOO pads with indices past the end.
-        coords = jnp.where(coords[:, 1:] == -1, jnp.array([self.shape], coords.dtype), coords)
+        coords = jnp.where(coords[:, 1:] == -1, ends, jnp.where(stray, 0, coords))
         clean = self.layout.row_slots is None
-        arrays = (self.values, coords)
+        arrays = (jnp.where(stray.any(1), jnp.nan, self.values), coords)
         return BCOO(arrays, shape=self.shape, indices_sorted=clean, unique_indices=clean)
 
     # Pickles hold no layout, so every later release can open them.
@@ -239,7 +247,9 @@ def _coords(A: Matrix) -> tuple[Array, Array]:
 @compiled
 def _pack(A: Matrix, values: Array) -> Array:
     A._check()
-    return A._relayout(values.astype(_dtypes.floating(values.dtype, "values")), to_packed=True)
+    return A._relayout(
+        whole(values).astype(_dtypes.floating(values.dtype, "values")), to_packed=True
+    )
 
 
 @partial(compiled, static_argnames="operation")

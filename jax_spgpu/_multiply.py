@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_spgpu import _arguments, _dtypes
-from jax_spgpu._primitives.bilinear import add_scaled, product
+from jax_spgpu._primitives.bilinear import product
 from jax_spgpu._storage import Storage
 
 
@@ -46,21 +46,13 @@ def multiply(
     if y is not None:
         scaling.append(y.astype(dtype))
 
-    def run(x: Array, scaling: list[Array]) -> Array:
-        stored = _dtypes.read_as_stored(A.packed.dtype, x.dtype)
-        values = A.packed if stored else A.packed.astype(x.dtype)
-        params: dict[str, Any] = {"transposed": transposed, "conjugate": trans == "H"}
-        return product(values, x, A.pattern, scaling, layout=A.layout, **params)
-
-    if _dtypes.is_complex(A.packed.dtype) or not _dtypes.is_complex(dtype):
-        out = run(x.astype(dtype), scaling)
-    else:
-        # Real values multiply the real and imaginary parts as two columns.
-        x = x.astype(dtype)
-        parts = run(jnp.stack([x.real, x.imag], axis=-2), [])
-        out = jax.lax.complex(parts[..., 0, :], parts[..., 1, :])
-        if alpha is not None:
-            out = out * scaling[0][0]
-        if y is not None:
-            out = add_scaled(out, scaling[1][0], scaling[2])
+    out = product(
+        A.packed.astype(_dtypes.values_for(A.packed.dtype, dtype)),
+        x.astype(dtype),
+        A.pattern,
+        scaling,
+        layout=A.layout,
+        transposed=transposed,
+        conjugate=trans == "H",
+    )
     return jnp.moveaxis(out, -1, axis)

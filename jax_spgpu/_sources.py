@@ -129,7 +129,8 @@ def _read_jax(source: Any) -> _Parts:
         return _compressed(source.data, source.indices, source.indptr, shape)
     if not isinstance(source, sparse.BCOO):
         raise TypeError(f"source is a {type(source).__name__}; convert it to BCOO or BCSR")
-    flat = sparse.bcoo_update_layout(source, n_batch=0, n_dense=0)
+    with jax.ensure_compile_time_eval():
+        flat = sparse.bcoo_update_layout(source, n_batch=0, n_dense=0)
     coords = _host(flat.indices, "source's indices", ndim=2)
     stored = (coords < shape).all(axis=1)  # BCOO pads with indices past the end
     rows, cols = coords[stored].T

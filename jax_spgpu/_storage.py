@@ -30,8 +30,16 @@ class Storage:
         return cls(on_device[0], on_device[1], layout)
 
     def _check(self) -> None:
+        leaves = (self.packed, *self.pattern)
+        if any(
+            leaf is None or getattr(leaf, "dtype", None) == jax.dtypes.float0 for leaf in leaves
+        ):
+            raise TypeError(
+                "this is only part of a matrix, such as a gradient or an optimiser's state; "
+                "make a whole one with A.with_packed(part.packed), and store its values"
+            )
         lengths = (self.layout.slots, *(walk.words for walk in self.layout.walks))
-        for leaf, length in zip((self.packed, *self.pattern), lengths, strict=True):
+        for leaf, length in zip(leaves, lengths, strict=True):
             shape: tuple[int, ...] = getattr(leaf, "shape", ())
             if shape[1:] and shape[-1] == length:
                 raise ValueError(

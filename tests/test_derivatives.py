@@ -50,7 +50,13 @@ def dense_spmv(values, x, alpha, beta, y, trans="N"):
 @pytest.mark.parametrize("trans", ["N", "T", "H"])
 @pytest.mark.parametrize(
     ("stored", "dtype", "k"),
-    [(float, float, ()), (complex, complex, (3,)), (float, complex, ()), ("float32", float, (2,))],
+    [
+        (float, float, ()),
+        (complex, complex, (3,)),
+        (float, complex, ()),
+        ("float32", float, (2,)),
+        ("float32", complex, (2,)),
+    ],
 )
 def test_spmv_in_all_five_operands(build, trans, stored, dtype, k, rng):
     A = build(SMALL)
@@ -66,9 +72,10 @@ def test_spmv_in_all_five_operands(build, trans, stored, dtype, k, rng):
 
 
 @pytest.mark.parametrize("linear", [(0,), (1,), (2,), (3,), (4,), (1, 4), (2, 3)])
-def test_linear_transpose_in_each_operand(build, linear, rng):
+@pytest.mark.parametrize("stored", [float, complex])
+def test_linear_transpose_in_each_operand(build, linear, stored, rng):
     A = build(SMALL)
-    operands = [random(rng, shape, complex) for shape in (A.nnz, 5, (), (), 4)]
+    operands = [random(rng, A.nnz, stored), *(random(rng, n, complex) for n in (5, (), (), 4))]
     cotangent = random(rng, 4, complex)
 
     def ours(values, x, alpha, beta, y):
@@ -170,6 +177,12 @@ def test_gradients_in_half_types(build, dtype, wide):
     assert_equal(gradients, ([6, 10, 6], [8, 4], 22))
 
 
+def test_alpha_times_a_half_cotangent_does_not_overflow(build):
+    A, x = build(np.ones((1, 1)), dtype="float16"), jnp.full(1, 2.0**-10, "float16")
+    pull_back = jax.vjp(lambda v: spgpu.spmv(A.with_values(v), x, alpha=1024), A.values)[1]
+    assert_equal(pull_back(jnp.full(1, 100, "float16")), ([100],))
+
+
 def test_nan_in_the_padding_reaches_no_gradient(build):
     csr = example("ragged")
     A, x = build(csr), np.arange(45.0)
@@ -206,6 +219,8 @@ def test_the_gradient_in_a_whole_matrix(build):
     A = build(np.array([[1.0, 2], [3, 0]]))
     gradient = jax.grad(lambda A: (A @ np.array([3.0, 5])).sum(), allow_int=True)(A)
     assert_equal(A.with_packed(gradient.packed).values, [3, 5, 3])
+    with pytest.raises(TypeError, match="only part of a matrix"):
+        gradient.todense()
 
 
 @pytest.mark.parametrize("trained", ["values", "packed"])

@@ -90,6 +90,7 @@ def test_a_bad_index_raises_or_if_traced_gives_nan(index, dtype):
     assert_equal(A @ np.ones((3, 9)), [[nan] * 9, [2] * 9])
     assert_equal(A.todense(), [[nan] * 3, [0, 1, 1]])
     assert_equal(spgpu.sddmm(A, np.ones(2), np.ones(3)).values, [1, nan, 1, 1])
+    assert_equal(A.to_bcoo() @ np.ones(3), [nan, 2])
     assert_equal(pickle.loads(pickle.dumps(A)) @ np.ones(3), [nan, 2])
     with pytest.raises(ValueError, match="indices must lie in"):
         A.to_scipy()

@@ -75,6 +75,17 @@ def test_half_sums_accumulate_in_float32(build):
     assert_equal(build(np.array([[256, 1], [-256, 0]]), dtype="bfloat16").sum(), 1)
 
 
+def test_sums_keep_a_complex_infinity(build):
+    A = build(np.array([[complex(np.inf, 1)]]))
+    assert [A.sum().imag, A.diagonal()[0].imag] == [1, 1]
+
+
+def test_python_types_stand_for_the_default_widths(build):
+    with jax.enable_x64(False), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert build(np.eye(2), dtype=float).astype(complex).dtype == np.complex64
+
+
 def test_matrices_are_never_added_slot_by_slot(build):
     A, B = build(np.array([[1.0, 2], [0, 3]])), build(np.array([[1.0, 0], [2, 3]]))
     for other in (A.T, B, np.ones((2, 2))):

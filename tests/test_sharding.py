@@ -102,3 +102,25 @@ def test_a_vector_split_along_its_length_is_gathered(build, rng):
         value, gradient = jax.value_and_grad(lambda x: jnp.sum(A @ x))(x)
     assert_equal((value, gradient), ((dense @ np.arange(12)).sum(), dense.sum(0)))
     assert gradient.sharding.spec == P("i")
+
+
+def test_values_and_indices_split_by_rows_are_gathered(build):
+    dense, x = np.arange(1.0, 17).reshape(8, 2), np.array([1.0, 10])
+    A = build(dense)
+    with jax.set_mesh(make_mesh(AxisType.Explicit)):
+        values, indices = jax.device_put((dense, np.tile([0, 1], (8, 1))), P("i"))
+        E = spgpu.ELL.from_rows(values, indices, (8, 2))
+        split = A.with_packed(jax.device_put(A.packed, P("i")))
+        for B in (E, E.with_values(values.ravel()), A.with_values(values.ravel()), split):
+            assert_equal((B @ x, B.todense(), B.values), (dense @ x, dense, dense.ravel()))
+
+
+def test_values_with_a_reduced_spec(build, rng):
+    A, X = build(CSR), random(rng, (45, 8))
+    with jax.set_mesh(make_mesh(AxisType.Explicit)):
+
+        def loss(values, X):
+            return (A.with_values(jax.reshard(values, P(reduced={"i"}))) @ X).sum()
+
+        gradient = jax.jit(jax.grad(loss))(*jax.device_put((CSR.data, X), (P(), P(None, "i"))))
+    assert_equal(gradient, X.sum(1)[CSR.indices])

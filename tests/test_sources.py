@@ -85,6 +85,8 @@ def test_the_default_float_follows_jax(build):
 
 def test_a_constant_matrix_can_be_built_under_jit(build):
     assert_equal(jax.jit(lambda x: build(DENSE) @ x)(np.ones(4)), DENSE.sum(1))
+    batched = SOURCES["batched_bcoo"]()
+    assert_equal(jax.jit(lambda: build(batched).todense())(), DENSE)
     with pytest.raises(TypeError, match="with_values"):
         jax.jit(build)(DENSE)
 

@@ -53,6 +53,8 @@ def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
 def conform(array: Array, aval: ShapedArray) -> Array:
     """Sums or broadcasts the axes of a tangent or cotangent until it has the type `aval`."""
     summed = [axis for axis, size in enumerate(aval.shape) if size == 1 != array.shape[axis]]
+    if not jnp.issubdtype(aval.dtype, jnp.complexfloating):
+        array = array.real
     if summed:
         array = array.sum(summed, keepdims=True)
     return _place(
@@ -60,6 +62,12 @@ def conform(array: Array, aval: ShapedArray) -> Array:
         aval.sharding,
         aval.manual_axis_type.varying,
     )
+
+
+def whole(array: Array) -> Array:
+    """Gathers an array that is split over an explicit mesh."""
+    mesh = jax.typeof(array).sharding.mesh
+    return _place(array, NamedSharding(mesh, PartitionSpec(*[None] * array.ndim)), frozenset())
 
 
 def batch_shape(operands: Sequence[Any]) -> tuple[int, ...]:
@@ -70,7 +78,7 @@ def _common_sharding(avals: Sequence[ShapedArray]) -> NamedSharding:
     """Keeps the first split of each batch axis on an explicit mesh. The last axis is whole."""
     spec: list[Any] = [None] * avals[0].ndim
     for aval in avals:
-        for axis, names in enumerate(tuple(aval.sharding.spec)[: aval.ndim - 1]):
+        for axis, names in enumerate(aval.sharding.spec.partitions[: aval.ndim - 1]):
             if spec[axis] is None and not _mesh_axes([names]) & _mesh_axes(spec):
                 spec[axis] = names
     mesh = max((aval.sharding.mesh for aval in avals), key=lambda mesh: len(mesh.axis_names))
@@ -83,7 +91,8 @@ def _mesh_axes(spec: Any) -> set[Any]:
 
 def _fitted(sharding: NamedSharding, shape: Sequence[int]) -> NamedSharding:
     """The same, but with shared axes whole."""
-    spec = (None if size == 1 else names for size, names in zip(shape, sharding.spec, strict=True))
+    pairs = zip(shape, sharding.spec.partitions, strict=True)
+    spec = (None if size == 1 else names for size, names in pairs)
     return NamedSharding(sharding.mesh, PartitionSpec(*spec))
 
 

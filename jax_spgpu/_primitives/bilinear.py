@@ -47,12 +47,6 @@ def sample(
     return bind(_sample_p, u, v, *pattern, layout=layout, summed=summed, dtype=dtype)
 
 
-def add_scaled(out: Array, beta: Array, y: Array) -> Array:
-    """`out + beta * y` outside a kernel, with the kernel's rule that zero times NaN is zero."""
-    y = y.astype(beta.dtype)
-    return out.astype(beta.dtype) + beta * jnp.where((beta == 0) & ~jnp.isfinite(y), 0, y)
-
-
 def _split(rest: Sequence[Any], layout: Layout) -> tuple[Pattern, tuple[Any, ...]]:
     return tuple(rest[: len(layout.walks)]), tuple(rest[len(layout.walks) :])
 
@@ -73,6 +67,16 @@ def _call_product(
     values: Array, x: Array, *rest: Array, layout: Layout, transposed: bool, conjugate: bool
 ) -> Array:
     pattern, scaling = _split(rest, layout)
+    if _dtypes.is_complex(x.dtype) and not _dtypes.is_complex(values.dtype):
+        # Real values multiply the real and imaginary parts as two columns.
+        operands = (
+            values[..., None, :],
+            jnp.stack([x.real, x.imag], -2),
+            *(p[..., None, :] for p in pattern),
+        )
+        parts = _call_product(*operands, layout=layout, transposed=transposed, conjugate=False)
+        return _scale(jax.lax.complex(parts[..., 0, :], parts[..., 1, :]), *scaling)
+
     scalars, y = scaling[:2], scaling[2:]
     shared = batch_shape([values, *pattern, *scalars])
     folding = Folding([values, x, *rest], [axis for axis, n in enumerate(shared) if n == 1])
@@ -97,6 +101,12 @@ def _call_product(
         scatters=scatters,
     )
     return folding.unfold_block(out)
+
+
+def _scale(out: Array, alpha: Any = None, beta: Any = None, y: Any = None) -> Array:
+    """What the kernels do with these, for a result that no one kernel makes."""
+    out = out if alpha is None else alpha * out
+    return out if y is None else jnp.where(beta == 0, out, out + beta * y)
 
 
 # d(alpha A x + beta y) = alpha dA x + alpha A dx + dalpha A x + dbeta y + beta dy
@@ -136,9 +146,10 @@ def _product_transpose(ct: Any, values: Any, x: Any, *rest: Any, **params: Any) 
     def for_values() -> Array:
         shared = batch_shape([values.aval, *pattern])
         summed = tuple(a - ct.ndim for a, n in enumerate(shared) if n == 1 != ct.shape[a])
-        scaled = _times(ct, scaling[0]).astype(ct.dtype) if scaling else ct
-        u, v = (x, scaled) if transposed else (scaled, x)
-        out = sample(u, v, pattern, layout=layout, summed=summed, dtype=values.aval.dtype)
+        scaled = _times(ct, scaling[0]) if scaling else ct  # unrounded, for half types
+        u, v = (a.astype(scaled.dtype) for a in ((x, scaled) if transposed else (scaled, x)))
+        dtype = u.dtype if _dtypes.is_complex(u.dtype) else values.aval.dtype
+        out = sample(u, v, pattern, layout=layout, summed=summed, dtype=dtype)
         return out.conj() if params["conjugate"] else out
 
     def for_x() -> Array:
