@@ -16,13 +16,14 @@ Times = dict[str, float]
 Multiply = Callable[[Any, Array], Array]
 
 MOST_ELL_PADDING = 3  # slots an entry, past which nobody would choose ELL
-LONGEST_PEER_CHAIN = 16  # XLA compiles each link of a peer's chain, and each takes far longer
+JAX_SPARSE_CHAIN = 16  # its products take 20 microseconds or more, so these hide a dispatch
 
 
 def time_chain(problem: Problem, name: str, matrix: Any, multiply: Multiply) -> Times:
     """Times an unrolled chain under `jit`, in which each product needs the one before."""
     ours = isinstance(matrix, spgpu.HELL | spgpu.ELL)
-    length = problem.chain if ours else min(problem.chain, LONGEST_PEER_CHAIN)
+    slow = isinstance(matrix, sparse.JAXSparse)
+    length = min(problem.chain, JAX_SPARSE_CHAIN) if slow else problem.chain
 
     def chain(matrix: Any, x: Array, zero: Array) -> tuple[Array, Array]:
         y = first = multiply(matrix, x)
