@@ -32,6 +32,7 @@ def available() -> dict[str, Measure]:
     }
     if jax.default_backend() == "cpu":
         return measures | {"scipy": contenders.scipy, "conversion": contenders.conversion}
+    measures["loops"] = contenders.loops
     if find_spec("cupy") is None:
         print("Skipping cuSPARSE, which needs CuPy: pip install cupy-cuda13x")
         return measures

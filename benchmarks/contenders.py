@@ -1,6 +1,7 @@
 """Our products, and the peers that JAX and SciPy offer. Each returns microseconds by name."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -89,19 +90,37 @@ def conversion(problem: Problem) -> Times:
     }
 
 
-def jax_sparse(problem: Problem) -> Times:
+def jax_matrices(problem: Problem) -> dict[str, Any]:
+    """Flagged as sorted, without which `BCOO` does not reach cuSPARSE."""
     jax.config.update("jax_bcoo_cusparse_lowering", True)
     matrix = problem.matrix
-    times: Times = {}
     flags = {"indices_sorted": True, "unique_indices": True}
     values, indices, indptr = map(jnp.asarray, (matrix.data, matrix.indices, matrix.indptr))
     coords = jnp.stack(matrix.tocoo(copy=False).coords, axis=1)
-    for peer in (
-        sparse.BCOO((values, coords), shape=matrix.shape, **flags),
-        sparse.BCSR((values, indices, indptr), shape=matrix.shape, **flags),
-    ):
-        times |= time_chain(problem, type(peer).__name__, peer, lambda A, x: A @ x)
+    return {
+        "BCOO": sparse.BCOO((values, coords), shape=matrix.shape, **flags),
+        "BCSR": sparse.BCSR((values, indices, indptr), shape=matrix.shape, **flags),
+    }
+
+
+def jax_sparse(problem: Problem) -> Times:
+    times: Times = {}
+    for name, matrix in jax_matrices(problem).items():
+        times |= time_chain(problem, name, matrix, lambda A, x: A @ x)
     return times
+
+
+def loops(problem: Problem) -> Times:
+    """A step of `fori_loop`. In a chain, XLA does JAX's checks on the indices only once."""
+    if not problem.square:
+        return {}
+    x, steps = jnp.asarray(problem.x), JAX_SPARSE_CHAIN
+    loop = jax.jit(lambda A, x: jax.lax.fori_loop(0, steps, lambda _, x: A @ x, x))
+    matrices = {"HELL": spgpu.hell(problem.matrix), **jax_matrices(problem)}
+    return {
+        f"{name} loop": microseconds(partial(loop, matrix, x), steps)
+        for name, matrix in matrices.items()
+    }
 
 
 def xla_ell(problem: Problem) -> Times:

@@ -14,7 +14,8 @@ Row = dict[str, Any]
 CUSPARSE = ("cuSPARSE CSR", "cuSPARSE SELL")
 JAX_SPARSE = ("BCOO", "BCSR")
 PEERS = (*CUSPARSE, *JAX_SPARSE, "XLA ELL", "SciPy")
-INTERFACES = ("first call", "eager", "jit", "grad", "vmap of 8")
+JAX_LOOPS = ("BCOO loop", "BCSR loop")
+INTERFACES = ("first call", "eager", "jit", "grad", "vmap of 8", "HELL loop", *JAX_LOOPS)
 
 
 def speedup(row: Row, peers: Sequence[str], ours: str = "HELL") -> float | None:
@@ -29,7 +30,7 @@ def markdown(results: dict[str, Any]) -> str:
     for dtype, rows in _by_dtype(results).items():
         parts += [f"### {dtype}, speed-ups", _summary(rows)]
         parts += [f"### {dtype}, microseconds a product", _products(rows)]
-        if any("eager" in row["microseconds"] for row in rows):
+        if any(row["microseconds"].keys() & INTERFACES for row in rows):
             parts += [f"### {dtype}, microseconds a call", _table(rows, _times(INTERFACES))]
         parts += [f"### {dtype}, conversion and memory", _conversion(rows)]
     return "\n\n".join(parts) + "\n"
@@ -92,6 +93,7 @@ def _summary(rows: list[Row]) -> str:
         ("HELL", "cuSPARSE at its best", CUSPARSE),
         ("HELL", "cuSPARSE CSR", CUSPARSE[:1]),
         ("HELL", "the faster of BCOO and BCSR", JAX_SPARSE),
+        ("HELL loop", "the faster of their loops", JAX_LOOPS),
         ("HELL", "SciPy", ("SciPy",)),
         ("ELL", "cuSPARSE CSR", CUSPARSE[:1]),
     )
