@@ -137,19 +137,23 @@ Transposed transpose(const Csr& csr, const Plan& plan) {
   return out;
 }
 
+void write_patterns(const Csr& csr, const Plan& plan, Analysis& analysis) {
+  const Transposed flipped = transpose(csr, plan);
+  const Csr flipped_csr{csr.columns, csr.rows, flipped.starts.data(), flipped.indices.data()};
+  const Plan flipped_plan = plan_hacks(flipped_csr);
+  const Array<u32> scratch(std::max(plan.slots, flipped_plan.slots));
+  analysis.forward = write_pattern(csr, flipped_csr, plan, plan.slots, nullptr, scratch.data());
+  analysis.transposed = write_pattern(flipped_csr, csr, flipped_plan, plan.slots,
+                                      flipped.slots.data(), scratch.data());
+}
+
 }  // namespace
 
 Analysis analyse(const Csr& csr, const void* values, size_t width) {
   const Plan plan = plan_hacks(csr);
-  const Transposed flipped = transpose(csr, plan);
-  const Csr flipped_csr{csr.columns, csr.rows, flipped.starts.data(), flipped.indices.data()};
-  const Plan flipped_plan = plan_hacks(flipped_csr);
-
-  const Array<u32> scratch(std::max(plan.slots, flipped_plan.slots));
-  Analysis analysis{Array<char>(plan.slots * width),
-                    write_pattern(csr, flipped_csr, plan, plan.slots, nullptr, scratch.data()),
-                    write_pattern(flipped_csr, csr, flipped_plan, plan.slots, flipped.slots.data(),
-                                  scratch.data())};
+  Analysis analysis;
+  write_patterns(csr, plan, analysis);
+  analysis.packed = Array<char>(plan.slots * width);  // only now, in the memory that those freed
   with_width(width, [&]<class T>(T) {
     fill_slots(csr, plan, values, reinterpret_cast<T*>(analysis.packed.data()));
   });
