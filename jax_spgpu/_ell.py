@@ -78,9 +78,9 @@ class ELL(Matrix):
         broken = (indices < -1) | (indices >= self.layout.shape[1])
         return jnp.where(broken.any(None if self.transposed else 1, keepdims=True), jnp.nan, dense)
 
-    def _describe_padding(self, slots: int) -> str:
+    def _describe_padding(self) -> str:
         if self.layout.row_slots is None:
-            return super()._describe_padding(slots)
+            return super()._describe_padding()
         indices = self.pattern[0]
         if _arguments.is_traced(indices) or not isinstance(indices, jax.Array):
             return "padding=unknown"

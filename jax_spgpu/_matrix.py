@@ -52,13 +52,13 @@ class Matrix(Storage):
 
     def __repr__(self) -> str:
         dtype = getattr(self.packed, "dtype", type(self.packed).__name__)
-        slots = self.layout.slots
         return (
             f"{type(self).__name__}(shape={self.shape}, dtype={dtype}, nnz={self.nnz}, "
-            f"{self._describe_padding(slots)})"
+            f"{self._describe_padding()})"
         )
 
-    def _describe_padding(self, slots: int) -> str:
+    def _describe_padding(self) -> str:
+        slots = self.layout.slots
         return f"padding={1 - self.nnz / slots if slots else 0:.1%}"
 
     # Entries

@@ -38,7 +38,7 @@ struct HackProduct {
     constexpr bool kStrided = std::is_same_v<View, Ell>;
     size_t ahead = kSlotsAhead + (kStrided ? first : size_t{hack.depth} * (kLanes + first));
     for (u32 line = 0; line < hack.depth; ++line) {
-      prefetch(block, ahead);
+      prefetch<Lanes>(block, ahead);
 #pragma GCC unroll 8
       for (int i = 0; i < Lanes; ++i) add_entry(offsets[lanes[i]], slot + i, sums[i]);
       offsets += hack.block_stride;
@@ -48,11 +48,13 @@ struct HackProduct {
     for (int i = 0; i < Lanes; ++i) std::copy_n(sums[i], Tile, out[i]);
   }
 
-  template <class Offset>
+  template <int Lanes, class Offset>
   SPGPU_INLINE void prefetch(const Offset* block, size_t ahead) const {
     __builtin_prefetch(block + ahead);
     if constexpr (View::kMapped) {
-      __builtin_prefetch(view.map + hack.first_slot + ahead);
+      const size_t slot = std::min<size_t>(hack.first_slot + ahead, view.slots - Lanes);
+      __builtin_prefetch(view.map + slot + kSlotsAhead);
+      for (int i = 0; i < Lanes; ++i) __builtin_prefetch(values + view.map[slot + i]);
     } else {
       __builtin_prefetch(values + hack.first_slot + ahead);
     }
