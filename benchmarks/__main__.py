@@ -13,7 +13,6 @@ import jax
 import scipy
 from tqdm import tqdm
 
-import jax_spgpu as spgpu
 from benchmarks import contenders, report, workloads
 from benchmarks.timing import Problem
 
@@ -52,7 +51,7 @@ def describe(name: str, problem: Problem) -> dict[str, Any]:
         "dtype": matrix.dtype.name,
         "entries": matrix.nnz,
         "floor": rate and 1e6 * least_bytes / rate,
-        "bytes over CSR": spgpu.hell(matrix).nbytes / csr_bytes,
+        "bytes over CSR": problem.hell.nbytes / csr_bytes,
     }
 
 

@@ -51,7 +51,7 @@ def suits_ell(problem: Problem) -> bool:
 
 
 def hell(problem: Problem) -> Times:
-    return time_chain(problem, "HELL", spgpu.hell(problem.matrix), lambda A, x: A @ x)
+    return time_chain(problem, "HELL", problem.hell, lambda A, x: A @ x)
 
 
 def ell(problem: Problem) -> Times:
@@ -62,7 +62,7 @@ def ell(problem: Problem) -> Times:
 
 def interfaces(problem: Problem) -> Times:
     """The other ways in which users call HELL, each with its own dispatch."""
-    A, x = spgpu.hell(problem.matrix), jnp.asarray(problem.x)
+    A, x = problem.hell, jnp.asarray(problem.x)
     batch = jnp.stack([x] * 8)
     product = jax.jit(lambda A, x: A @ x)
     mapped = jax.jit(jax.vmap(lambda A, x: A @ x, in_axes=(None, 0)))
@@ -111,12 +111,12 @@ def jax_sparse(problem: Problem) -> Times:
 
 
 def loops(problem: Problem) -> Times:
-    """A step of `fori_loop`. In a chain, XLA does JAX's checks on the indices only once."""
+    """A step of `fori_loop`. JAX's formats are much slower in a loop than in a chain."""
     if not problem.square:
         return {}
     x, steps = jnp.asarray(problem.x), JAX_SPARSE_CHAIN
     loop = jax.jit(lambda A, x: jax.lax.fori_loop(0, steps, lambda _, x: A @ x, x))
-    matrices = {"HELL": spgpu.hell(problem.matrix), **jax_matrices(problem)}
+    matrices = {"HELL": problem.hell, **jax_matrices(problem)}
     return {
         f"{name} loop": microseconds(partial(loop, matrix, x), steps)
         for name, matrix in matrices.items()

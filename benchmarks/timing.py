@@ -4,11 +4,14 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 import scipy.sparse as sp
+
+import jax_spgpu as spgpu
 
 WARM_UPS = 3  # XLA records its CUDA graph over the first calls
 SAMPLES = 7
@@ -25,6 +28,10 @@ class Problem:
     def of(cls, matrix: sp.csr_array, dtype: str) -> "Problem":
         x = np.random.default_rng(2).standard_normal(matrix.shape[1])
         return cls(matrix.astype(dtype), x.astype(dtype), matrix @ x)
+
+    @cached_property
+    def hell(self) -> spgpu.HELL:
+        return spgpu.hell(self.matrix)
 
     @property
     def square(self) -> bool:

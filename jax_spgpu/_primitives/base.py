@@ -19,7 +19,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir, xla
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jax_spgpu import _native
+from jax_spgpu import _dtypes, _native
 
 
 def define(
@@ -53,7 +53,7 @@ def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
 def conform(array: Array, aval: ShapedArray) -> Array:
     """Sums or broadcasts the axes of a tangent or cotangent until it has the type `aval`."""
     summed = [axis for axis, size in enumerate(aval.shape) if size == 1 != array.shape[axis]]
-    if not jnp.issubdtype(aval.dtype, jnp.complexfloating):
+    if not _dtypes.is_complex(aval.dtype):
         array = array.real
     if summed:
         array = array.sum(summed, keepdims=True)
