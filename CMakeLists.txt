@@ -15,15 +15,17 @@ execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
   OUTPUT_VARIABLE JAXLIB_DIR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
-function(add_backend name)
+# `build` is what `python -m jax_spgpu` says of the module.
+function(add_backend name build)
   nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS ${ARGN})
+  target_compile_definitions(${name} PRIVATE "SPGPU_BUILD=\"${build}\"")
   target_include_directories(${name} PRIVATE csrc)
   target_include_directories(${name} SYSTEM PRIVATE "${JAXLIB_DIR}/include")
   target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
   install(TARGETS ${name} LIBRARY DESTINATION jax_spgpu)
 endfunction()
 
-add_backend(_cpu
+add_backend(_cpu "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
   csrc/cpu/product.cc csrc/cpu/slots.cc csrc/cpu/backend.cc csrc/cpu/module.cc
   csrc/analysis/analysis.cc csrc/analysis/blocks.cc csrc/analysis/hot_columns.cc
   csrc/analysis/plan.cc)
@@ -44,7 +46,12 @@ if(JAX_SPGPU_CUDA)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   enable_language(CUDA)
 
-  add_backend(_cuda csrc/cuda/product.cu csrc/cuda/slots.cu csrc/cuda/module.cc)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " ARCHITECTURES)
+  add_backend(_cuda "nvcc ${CMAKE_CUDA_COMPILER_VERSION} for ${ARCHITECTURES}"
+    csrc/cuda/product.cu csrc/cuda/slots.cu csrc/cuda/device.cc csrc/cuda/module.cc
+    csrc/cublas/gemv.cc csrc/cublas/handles.cc csrc/cublas/library.cc)
+  target_include_directories(_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_link_libraries(_cuda PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(_cuda PROPERTIES CUDA_VISIBILITY_PRESET hidden)
   target_compile_options(_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--threads=0>")
 endif()

@@ -14,7 +14,7 @@ from pathlib import Path
 PYPI_TOOLCHAIN = [
     f"nvidia-{name}==13.0.*"
     for name in ("cuda-nvcc", "cuda-runtime", "cuda-crt", "cuda-cccl", "nvvm")
-]
+] + ["nvidia-cublas==13.1.*"]
 
 
 def wants_cuda() -> bool:
@@ -34,7 +34,10 @@ def has_driver() -> bool:
 
 
 def find_nvcc() -> str | None:
-    """The first usable compiler: the user's choice, the system's, then PyPI's."""
+    """The first usable compiler that comes with cuBLAS's headers.
+
+    It tries the user's choice, the system's, then PyPI's.
+    """
     candidates = [
         os.environ.get("CUDACXX", "nvcc"),
         f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin/nvcc",
@@ -46,7 +49,7 @@ def find_nvcc() -> str | None:
 def _is_usable(nvcc: str) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "probe.cu").write_text(
-            "#include <cuda_fp16.h>\nstatic_assert(__CUDACC_VER_MAJOR__ == 13);\n"
+            "#include <cublas_v2.h>\nstatic_assert(__CUDACC_VER_MAJOR__ == 13);\n"
         )
         command = [nvcc, "-std=c++20", "-c", "probe.cu"]
         return subprocess.run(command, cwd=folder, capture_output=True, check=False).returncode == 0

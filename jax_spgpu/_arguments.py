@@ -53,6 +53,11 @@ def matrix_shape(shape: Any) -> tuple[int, int]:
     return rows, columns
 
 
+def check_choice(value: Any, name: str, choices: tuple[Any, ...]) -> None:
+    if is_traced(value) or np.ndim(value) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
 def check_count(count: int, name: str, things: str) -> None:
     if count > MAX_COUNT:
         raise ValueError(

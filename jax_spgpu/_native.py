@@ -3,6 +3,7 @@
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
 import jax
 
@@ -23,10 +24,11 @@ for _platform, _module in (("cpu", cpu), ("CUDA", cuda)):
         jax.ffi.register_ffi_target(_name, _handler, platform=_platform)
 
 
-def require_cuda() -> None:
+def require_cuda() -> ModuleType:
     if cuda is None:
         raise RuntimeError(
             "jax_spgpu was built without CUDA, but this computation is for a GPU. Rebuild it in "
             'its checkout with `JAX_SPGPU_CUDA=1 pip install ".[cuda]"`, or set '
             "JAX_PLATFORMS=cpu to stay on the CPU."
         )
+    return cuda

@@ -1,4 +1,4 @@
-"""The products that have no operator: `spmv` and `sddmm`."""
+"""The products that have no operator: `spmv`, `gemv` and `sddmm`."""
 
 from typing import Any, Literal, TypeVar
 
@@ -9,10 +9,13 @@ from jax.typing import ArrayLike
 
 from jax_spgpu import _arguments, _dtypes
 from jax_spgpu._matrix import Matrix, compiled
-from jax_spgpu._multiply import multiply
+from jax_spgpu._multiply import multiply, multiply_dense
 from jax_spgpu._primitives.bilinear import sample
+from jax_spgpu._primitives.dense import MATH_MODES
 
 M = TypeVar("M", bound=Matrix)
+
+_OPERATIONS = ("N", "T", "H")
 
 
 def spmv(
@@ -35,15 +38,55 @@ def spmv(
         trans: `op(A)` is `A` for "N", `A.T` for "T" and `A.H` for "H".
     """
     _check_matrix(A)
-    if trans not in ("N", "T", "H"):
-        raise ValueError(f'trans must be "N", "T" or "H", got {trans!r}')
-    x = _arguments.dense(x, "x")
-    scale, keep = _arguments.scalar(alpha, "alpha"), _arguments.scalar(beta, "beta")
+    _arguments.check_choice(trans, "trans", _OPERATIONS)
+    return multiply(A, _arguments.dense(x, "x"), _scaling(alpha, beta, y), trans=trans)
+
+
+def gemv(
+    a: ArrayLike,
+    x: ArrayLike,
+    *,
+    alpha: ArrayLike = 1,
+    beta: ArrayLike = 0,
+    y: ArrayLike | None = None,
+    trans: Literal["N", "T", "H"] = "N",
+    atomics: bool = False,
+    math: Literal["default", "pedantic", "tf32"] = "default",
+) -> Array:
+    """`alpha * op(a) @ x + beta * y` for a dense matrix, by cuBLAS on a GPU.
+
+    `alpha`, `beta`, `y` and `trans` are as in `spmv`. Under `vmap`, a batch of vectors becomes one
+    `gemm`, and a batch of matrices one strided-batched call.
+
+    Args:
+        a: A matrix, which is never copied.
+        x: A vector.
+        atomics: Lets cuBLAS use atomics for this call, so that its rounding may vary.
+        math: cuBLAS's math mode for this call. Only "tf32" gives up precision.
+    """
+    if isinstance(a, Matrix):
+        raise TypeError(f"a must be dense, got {type(a).__name__}; use spmv")
+    a, x = _arguments.dense(a, "a"), _arguments.dense(x, "x")
+    if a.ndim != 2 or x.ndim != 1:
+        raise ValueError(
+            f"a must be a matrix and x a vector, got shapes {a.shape} and {x.shape}; "
+            "use jax.vmap for batches"
+        )
+    _arguments.check_choice(trans, "trans", _OPERATIONS)
+    _arguments.check_choice(atomics, "atomics", (False, True))
+    _arguments.check_choice(math, "math", tuple(MATH_MODES))
+    scaling = _scaling(alpha, beta, y)
+    return multiply_dense(a, x, scaling, trans=trans, atomics=bool(atomics), math=math)
+
+
+def _scaling(alpha: ArrayLike, beta: ArrayLike, y: ArrayLike | None) -> tuple[Any, ...]:
+    """`(alpha, beta, y)`, less what has no effect."""
+    scalars = _arguments.scalar(alpha, "alpha"), _arguments.scalar(beta, "beta")
     if y is not None:
-        return multiply(A, x, scale, keep, _arguments.dense(y, "y"), trans=trans)
+        return *scalars, _arguments.dense(y, "y")
     if _arguments.is_traced(beta) or np.asarray(beta) != 0:
         raise ValueError("beta needs y, unless it is the constant 0; pass y or leave beta out")
-    return multiply(A, x, None if type(alpha) is int and alpha == 1 else scale, trans=trans)
+    return () if type(alpha) is int and alpha == 1 else scalars[:1]
 
 
 def sddmm(A: M, u: ArrayLike, v: ArrayLike) -> M:

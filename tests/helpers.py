@@ -5,9 +5,12 @@ from functools import cache
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import scipy.sparse as sp
 
 DTYPES = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
+
+needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
 
 
 def random(rng, shape, dtype="float64"):

@@ -13,7 +13,8 @@ from jax_spgpu import _native
 
 def lower_for_cuda(A):
     def loss(values, x):
-        return (jax.vmap(lambda v: (2 * A.with_values(v)) @ x)(values) ** 2).sum()
+        blocks = jax.vmap(lambda v: (2 * A.with_values(v)) @ x)(values)
+        return (spgpu.gemv(blocks[0], x[0]) ** 2).sum()
 
     traced = jax.jit(jax.grad(loss, (0, 1))).trace(np.ones((2, A.nnz)), np.ones((45, 3)))
     return traced.lower(lowering_platforms=("cuda",)).as_text()
@@ -23,6 +24,20 @@ def lower_for_cuda(A):
 def test_cuda_lowerings_call_exactly_the_cuda_modules_targets(build):
     called = set(re.findall(r"custom_call @(\w+)", lower_for_cuda(build(example("ragged")))))
     assert called == set(_native.cuda.targets())
+
+
+@pytest.mark.skipif(_native.cuda is None, reason="built without CUDA")
+@pytest.mark.parametrize("trans", "NTH")
+@pytest.mark.parametrize("axes", [(None, 0, None), (0, None, None), (0, 0, 0), (None, None, 0)])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex64"])
+def test_a_batch_of_dense_products_is_one_cublas_call(dtype, axes, trans):
+    def product(a, x, c):
+        return spgpu.gemv(a, x, alpha=c, beta=c, y=x, trans=trans)
+
+    cores = zip(axes, ((4, 4), (4,), ()), strict=True)
+    a, x, c = (np.ones(core if axis is None else (3, *core), dtype) for axis, core in cores)
+    lowered = jax.jit(jax.vmap(product, axes)).trace(a, x, c).lower(lowering_platforms=("cuda",))
+    assert lowered.as_text().count("@spgpu_gemv") == (dtype != "float16")
 
 
 def test_a_build_without_cuda_says_how_to_rebuild(build, monkeypatch):

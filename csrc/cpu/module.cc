@@ -70,6 +70,7 @@ nb::tuple analyse_hell(u32 columns, Indices starts, Indices indices, Bytes value
 }  // namespace spgpu
 
 NB_MODULE(_cpu, module) {
+  module.attr("BUILD") = SPGPU_BUILD;
   module.def("targets", &spgpu::targets<spgpu::Cpu>);
   module.def("ell_pitch", &spgpu::ell_pitch);
   module.def("describe_ell", &spgpu::describe_ell);

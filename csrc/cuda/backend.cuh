@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "cuda/device.cuh"
+#include "cuda/device.h"
 #include "cuda/multiply.cuh"
 #include "xla/ffi/api/ffi.h"
 
@@ -64,7 +64,7 @@ class Cuda {
       multiply_tiled<1>(view, members, product);
     } else {
       // A second hack's header comes with the first's, which halves the waits for one.
-      const bool pairs = !std::is_same_v<View, Ell> && view.hacks >= 4 * device_.resident_warps;
+      const bool pairs = !std::is_same_v<View, Ell> && view.hacks >= 4 * device_.resident_warps();
       const u32 hacks_per_warp = pairs ? 2 : 1;
       const Grid grid = grid_of_teams(ceil_div(view.hacks, hacks_per_warp), 0, 1);
       const Schedule schedule{0, hacks_per_warp, kept_share(view, 1, product)};
@@ -92,7 +92,7 @@ class Cuda {
   u32 team_shift(const PatternView& view, u64 copies, u64 lines) const {
     u32 shift = 0;
     while (shift < kMostTeamShift && (lines << shift) < view.depth &&
-           (view.hacks * copies << (shift + 1)) <= device_.resident_warps / 2) {
+           (view.hacks * copies << (shift + 1)) <= device_.resident_warps() / 2) {
       ++shift;
     }
     return shift;
@@ -104,7 +104,7 @@ class Cuda {
   u32 kept_share(const PatternView& view, i64 members, const Product<V, X>& product) const {
     if (product.columns > kTile<X>) return kNone;  // every tile reads it
     const double vectors = (double(view.rows) + view.columns) * product.columns * sizeof(X);
-    const double room = 0.45 * device_.l2_bytes / members - 3 * vectors;
+    const double room = 0.45 * device_.properties.l2CacheSize / members - 3 * vectors;
     const double matrix = double(view.slots) * sizeof(V) + view.index_bytes + 1;
     return std::clamp(room / matrix, 0.0, 1.0) * kNone;
   }
@@ -121,7 +121,7 @@ class Cuda {
   }
 
   cudaStream_t stream_;
-  Device device_;
+  const Device& device_;
 };
 
 }  // namespace spgpu

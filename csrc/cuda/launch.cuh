@@ -1,9 +1,12 @@
 // A checked kernel launch.
 #pragma once
 
+#include <cuda_runtime.h>
+
+#include <stdexcept>
 #include <type_traits>
 
-#include "cuda/device.cuh"
+#include "cuda/device.h"
 
 namespace spgpu {
 

@@ -32,6 +32,12 @@ ffi::Error reporting_errors(Body&& body) {
   }
 }
 
+inline ffi::AnyBuffer operand_at(ffi::RemainingArgs operands, size_t index) {
+  auto buffer = operands.get<ffi::AnyBuffer>(index);
+  require(buffer.has_value(), "an operand is missing");
+  return *buffer;
+}
+
 template <class T>
 inline constexpr ffi::DataType kDataType = ffi::DataType::INVALID;
 template <>

@@ -9,16 +9,11 @@ namespace spgpu {
 template <class X>
 Output<X> read_output(const Members& members, ffi::AnyBuffer out, ffi::RemainingArgs scaling,
                       i64 rows, i64 columns) {
-  const auto operand = [&](size_t i) {
-    auto buffer = scaling.get<ffi::AnyBuffer>(i);
-    require(buffer.has_value(), "beta comes with y");
-    return *buffer;
-  };
   Output<X> output{members.typed<X>(out, {rows, columns}), {}, {}, {}};
-  if (scaling.size() > 0) output.alpha = members.typed<const SumOf<X>>(operand(0), {1});
+  if (scaling.size() > 0) output.alpha = members.typed<const SumOf<X>>(operand_at(scaling, 0), {1});
   if (scaling.size() > 1) {
-    output.beta = members.typed<const SumOf<X>>(operand(1), {1});
-    output.y = members.typed<const X>(operand(2), {rows, columns});
+    output.beta = members.typed<const SumOf<X>>(operand_at(scaling, 1), {1});
+    output.y = members.typed<const X>(operand_at(scaling, 2), {rows, columns});
   }
   return output;
 }

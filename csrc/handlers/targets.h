@@ -17,11 +17,12 @@ XLA_FFI_Error* relayout_target(XLA_FFI_CallFrame*);
 template <class Backend>
 XLA_FFI_Error* locate_target(XLA_FFI_CallFrame*);
 
+inline nanobind::capsule capsule(XLA_FFI_Handler* target) {
+  return nanobind::capsule(reinterpret_cast<void*>(target));
+}
+
 template <class Backend>
 nanobind::dict targets() {
-  const auto capsule = [](XLA_FFI_Handler* target) {
-    return nanobind::capsule(reinterpret_cast<void*>(target));
-  };
   nanobind::dict table;
   table["spgpu_product"] = capsule(product_target<Backend>);
   table["spgpu_sample"] = capsule(sample_target<Backend>);

@@ -23,20 +23,24 @@ from jax_spgpu import _dtypes, _native
 
 
 def define(
-    name: str, result: Callable[..., tuple[int, np.dtype]], call: Callable[..., Array]
+    name: str,
+    result: Callable[..., tuple[int, np.dtype]],
+    call: Callable[..., Array],
+    on_gpu: Callable[..., Array] | None = None,
 ) -> Primitive:
     """Makes a primitive that lacks only its derivative rules.
 
-    `result` gives the length and dtype of the result, and `call` computes it on one device. Both
-    take the operands and the parameters. A parameter `summed` lists batch axes, counted from the
-    end, over which the result is summed to size 1.
+    `result` gives the length and dtype of the result, and `call` computes it on one device,
+    unless that is a GPU and there is `on_gpu`. All take the operands and the parameters. A
+    parameter `summed` lists batch axes, counted from the end, over which the result is summed to
+    size 1.
     """
     primitive = Primitive(name)
     primitive.def_impl(partial(xla.apply_primitive, primitive))
     primitive.def_abstract_eval(partial(_abstract_eval, result))
     batching.fancy_primitive_batchers[primitive] = partial(_batch, primitive)
     mlir.register_lowering(primitive, partial(_lower, call), platform="cpu")
-    mlir.register_lowering(primitive, partial(_lower_cuda, call), platform="cuda")
+    mlir.register_lowering(primitive, partial(_lower_cuda, on_gpu or call), platform="cuda")
     return primitive
 
 

@@ -1,18 +1,22 @@
-"""The product and the sampled product. The derivatives of each are made of the two."""
+"""The product and the sampled product, for sparse and dense matrices alike.
+
+The derivatives of each are made of the two. `sparse` and `dense` say how they are computed.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import Primitive
 from jax.interpreters import ad
 
 from jax_spgpu import _dtypes
 from jax_spgpu._layout import Layout, Pattern
+from jax_spgpu._primitives import dense, sparse
 from jax_spgpu._primitives.base import batch_shape, bind, conform, define
-from jax_spgpu._primitives.folding import Folding, layout_attribute
+from jax_spgpu._primitives.scaling import split_operands
 
 
 def product(
@@ -21,7 +25,7 @@ def product(
     pattern: Pattern,
     scaling: Sequence[Array] = (),
     *,
-    layout: Layout,
+    layout: Layout | dense.Dense,
     transposed: bool,
     conjugate: bool = False,
 ) -> Array:
@@ -31,7 +35,7 @@ def product(
     accumulator's type.
     """
     params = {"layout": layout, "transposed": transposed, "conjugate": conjugate}
-    return bind(_product_p, values, x, *pattern, *scaling, **params)
+    return bind(_PRODUCTS[type(layout)], values, x, *pattern, *scaling, **params)
 
 
 def sample(
@@ -39,16 +43,12 @@ def sample(
     v: Array,
     pattern: Pattern,
     *,
-    layout: Layout,
+    layout: Layout | dense.Dense,
     summed: tuple[int, ...],
     dtype: np.dtype,
 ) -> Array:
     """`u[i] * v[j]` in the slot of each entry (i, j), summed over some batch axes."""
-    return bind(_sample_p, u, v, *pattern, layout=layout, summed=summed, dtype=dtype)
-
-
-def _split(rest: Sequence[Any], layout: Layout) -> tuple[Pattern, tuple[Any, ...]]:
-    return tuple(rest[: len(layout.walks)]), tuple(rest[len(layout.walks) :])
+    return bind(_SAMPLES[type(layout)], u, v, *pattern, layout=layout, summed=summed, dtype=dtype)
 
 
 def _times(array: Array, scalar: Array) -> Array:
@@ -63,56 +63,10 @@ def _product_result(_: Any, x: Any, *rest: Any, **params: Any) -> tuple[int, np.
     return params["layout"].oriented(params["transposed"])[0], x.dtype
 
 
-def _call_product(
-    values: Array, x: Array, *rest: Array, layout: Layout, transposed: bool, conjugate: bool
-) -> Array:
-    pattern, scaling = _split(rest, layout)
-    if _dtypes.is_complex(x.dtype) and not _dtypes.is_complex(values.dtype):
-        # Real values multiply the real and imaginary parts as two columns.
-        operands = (
-            values[..., None, :],
-            jnp.stack([x.real, x.imag], -2),
-            *(p[..., None, :] for p in pattern),
-        )
-        parts = _call_product(*operands, layout=layout, transposed=transposed, conjugate=False)
-        return _scale(jax.lax.complex(parts[..., 0, :], parts[..., 1, :]), *scaling)
-
-    scalars, y = scaling[:2], scaling[2:]
-    shared = batch_shape([values, *pattern, *scalars])
-    folding = Folding([values, x, *rest], [axis for axis, n in enumerate(shared) if n == 1])
-
-    rows = layout.oriented(transposed)[0]
-    scatters = transposed and len(layout.walks) == 1
-    direction = int(transposed and not scatters)
-    walk = layout.walks[direction]
-    workspace_rows = rows + 1 if scatters else walk.workspace_rows
-    results = (
-        folding.result(x.dtype, rows, folding.columns),
-        folding.result(_dtypes.accumulator(x.dtype), workspace_rows, folding.columns),
-    )
-    out, _ = jax.ffi.ffi_call("spgpu_product", results)(
-        folding.flat(pattern[direction]),
-        folding.flat(values),
-        folding.block(x),
-        *map(folding.flat, scalars),
-        *map(folding.block, y),
-        layout=layout_attribute(walk),
-        conjugate=conjugate,
-        scatters=scatters,
-    )
-    return folding.unfold_block(out)
-
-
-def _scale(out: Array, alpha: Any = None, beta: Any = None, y: Any = None) -> Array:
-    """What the kernels do with these, for a result that no one kernel makes."""
-    out = out if alpha is None else alpha * out
-    return out if y is None else jnp.where(beta == 0, out, out + beta * y)
-
-
 # d(alpha A x + beta y) = alpha dA x + alpha A dx + dalpha A x + dbeta y + beta dy
 def _product_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
     values, x, *rest = primals
-    pattern, scaling = _split(rest, params["layout"])
+    pattern, scaling = split_operands(rest, params["layout"])
 
     rules: tuple[Any, ...] = (
         lambda d_values: product(d_values, x, pattern, scaling[:1], **params),
@@ -122,7 +76,7 @@ def _product_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any)
         lambda d_beta: _times(scaling[2], d_beta),
         lambda d_y: _times(d_y, scaling[1]),
     )
-    return _with_tangent(_product_p.bind(*primals, **params), tangents, rules)
+    return _with_tangent(product(values, x, pattern, scaling, **params), tangents, rules)
 
 
 def _with_tangent(out: Array, tangents: Sequence[Any], rules: Sequence[Any]) -> tuple[Array, Any]:
@@ -141,7 +95,7 @@ def _product_transpose(ct: Any, values: Any, x: Any, *rest: Any, **params: Any) 
     if _is_zero(ct):
         return [None] * len(operands)
     layout, transposed = params["layout"], params["transposed"]
-    pattern, scaling = _split(rest, layout)
+    pattern, scaling = split_operands(rest, layout)
 
     def for_values() -> Array:
         shared = batch_shape([values.aval, *pattern])
@@ -177,36 +131,18 @@ def _cotangents(operands: Sequence[Any], rules: Sequence[Any]) -> list[Any]:
     ]
 
 
-_product_p = define("spgpu_product", _product_result, _call_product)
-ad.primitive_jvps[_product_p] = _product_jvp
-ad.primitive_transposes[_product_p] = _product_transpose
-
-
-def _sample_result(*_: Any, layout: Layout, summed: Any, dtype: np.dtype) -> tuple[int, np.dtype]:
+def _sample_result(*_: Any, layout: Any, summed: Any, dtype: np.dtype) -> tuple[int, np.dtype]:
     return layout.slots, dtype
-
-
-def _call_sample(
-    u: Array, v: Array, *pattern: Array, layout: Layout, summed: tuple[int, ...], dtype: np.dtype
-) -> Array:
-    folding = Folding([u, v, *pattern], [axis + u.ndim for axis in summed])
-    out = jax.ffi.ffi_call("spgpu_sample", folding.result(dtype, layout.slots))(
-        folding.flat(pattern[0]),
-        folding.block(u),
-        folding.block(v),
-        layout=layout_attribute(layout.walks[0]),
-    )
-    return folding.unfold_flat(out)
 
 
 # d(u vᵀ) = du vᵀ + u dvᵀ
 def _sample_jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> tuple[Any, Any]:
-    u, v, *pattern = primals
+    u, v, pattern = *primals[:2], tuple(primals[2:])
     rules = (
-        lambda d_u: sample(d_u, v, tuple(pattern), **params),
-        lambda d_v: sample(u, d_v, tuple(pattern), **params),
+        lambda d_u: sample(d_u, v, pattern, **params),
+        lambda d_v: sample(u, d_v, pattern, **params),
     )
-    return _with_tangent(_sample_p.bind(*primals, **params), tangents, rules)
+    return _with_tangent(sample(u, v, pattern, **params), tangents, rules)
 
 
 # With the cotangent as the values of a matrix C:   u: C v    v: Cᵀ u
@@ -221,6 +157,15 @@ def _sample_transpose(ct: Any, u: Any, v: Any, *pattern: Array, **params: Any) -
     return _cotangents((u, v, *pattern), rules)
 
 
-_sample_p = define("spgpu_sample", _sample_result, _call_sample)
-ad.primitive_jvps[_sample_p] = _sample_jvp
-ad.primitive_transposes[_sample_p] = _sample_transpose
+_PRODUCTS: dict[type, Primitive] = {
+    Layout: define("spgpu_product", _product_result, sparse.call_product),
+    dense.Dense: define("spgpu_gemv", _product_result, dense.call_dot, on_gpu=dense.call_cublas),
+}
+_SAMPLES: dict[type, Primitive] = {
+    Layout: define("spgpu_sample", _sample_result, sparse.call_sample),
+    dense.Dense: define("spgpu_outer", _sample_result, dense.call_outer),
+}
+ad.primitive_jvps.update(dict.fromkeys(_PRODUCTS.values(), _product_jvp))
+ad.primitive_jvps.update(dict.fromkeys(_SAMPLES.values(), _sample_jvp))
+ad.primitive_transposes.update(dict.fromkeys(_PRODUCTS.values(), _product_transpose))
+ad.primitive_transposes.update(dict.fromkeys(_SAMPLES.values(), _sample_transpose))
