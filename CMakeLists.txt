@@ -26,7 +26,7 @@ endfunction()
 add_backend(_cpu
   csrc/cpu/product.cc csrc/cpu/slots.cc csrc/cpu/backend.cc csrc/cpu/module.cc
   csrc/analysis/analysis.cc csrc/analysis/blocks.cc csrc/analysis/hot_columns.cc
-  csrc/analysis/plan.cc)
+  csrc/analysis/fingerprint.cc csrc/analysis/plan.cc)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_compile_options(_cpu PRIVATE -mavx)  # which jaxlib needs too

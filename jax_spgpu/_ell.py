@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jax_spgpu import _arguments, _dtypes, _native
-from jax_spgpu._layout import Layout, Walk
+from jax_spgpu._layout import Fingerprint, Layout, Walk
 from jax_spgpu._matrix import Matrix, compiled
 from jax_spgpu._primitives.base import whole
 from jax_spgpu._sources import to_csr
@@ -124,7 +124,9 @@ def ell(source: Any, shape: tuple[int, int] | None = None, dtype: DTypeLike | No
     words[:slots].reshape(depth, pitch).T[:rows][stored] = csr.indices
     packed.reshape(depth, pitch).T[:rows][stored] = csr.values
     walk = Walk(*_native.cpu.describe_ell(*csr.shape, depth, len(csr.values), True))
-    return ELL._from_host(packed, (words,), Layout(csr.shape, len(csr.values), slots, (walk,)))
+    fingerprint = Fingerprint.of_csr(csr.shape[1], csr.indptr, csr.indices)
+    layout = Layout(csr.shape, len(csr.values), slots, (walk,), fingerprint=fingerprint)
+    return ELL._from_host(packed, (words,), layout)
 
 
 @partial(compiled, static_argnames="shape")

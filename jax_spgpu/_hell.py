@@ -7,7 +7,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jax_spgpu import _native
-from jax_spgpu._layout import Layout, Walk
+from jax_spgpu._layout import Fingerprint, Layout, Walk
 from jax_spgpu._matrix import Matrix
 from jax_spgpu._sources import to_csr
 
@@ -38,5 +38,6 @@ def hell(source: Any, shape: tuple[int, int] | None = None, dtype: DTypeLike | N
     )
     packed = packed.view(csr.values.dtype)
     walks = tuple(Walk(*description) for description, _ in directions)
-    layout = Layout(csr.shape, len(csr.values), len(packed), walks)
+    fingerprint = Fingerprint.of_csr(csr.shape[1], csr.indptr, csr.indices)
+    layout = Layout(csr.shape, len(csr.values), len(packed), walks, fingerprint=fingerprint)
     return HELL._from_host(packed, tuple(words for _, words in directions), layout)

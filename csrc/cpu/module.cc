@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "analysis/analysis.h"
+#include "analysis/fingerprint.h"
 #include "handlers/targets.h"
 #include "scalars.h"
 
@@ -46,14 +47,31 @@ nb::tuple describe_ell(i64 rows, i64 columns, i64 depth, i64 entries, bool has_s
   return describe(sizes);
 }
 
+Csr view_csr(u32 columns, const Indices& starts, const Indices& indices) {
+  if (starts.size() == 0 || size_t(starts(starts.size() - 1)) != indices.size()) {
+    throw std::invalid_argument("the CSR arrays do not fit together");
+  }
+  return {u32(starts.size() - 1), columns, reinterpret_cast<const u32*>(starts.data()),
+          reinterpret_cast<const u32*>(indices.data())};
+}
+
+// The fields of Python's `Fingerprint`.
+nb::tuple fingerprint(u32 columns, Indices starts, Indices indices) {
+  const Csr csr = view_csr(columns, starts, indices);
+  const Fingerprint taken = [&] {
+    const nb::gil_scoped_release unlocked;
+    return take_fingerprint(csr);
+  }();
+  return nb::make_tuple(taken.forward, taken.transposed, taken.has_diagonal);
+}
+
 // Takes valid CSR arrays with sorted rows. Returns the packed bytes, then each direction's
 // description and words.
 nb::tuple analyse_hell(u32 columns, Indices starts, Indices indices, Bytes values, size_t width) {
-  if (starts.size() == 0 || values.size() != indices.size() * width) {
-    throw std::invalid_argument("the CSR arrays do not fit together");
+  if (values.size() != indices.size() * width) {
+    throw std::invalid_argument("the values do not fit the indices");
   }
-  const Csr csr{u32(starts.size() - 1), columns, reinterpret_cast<const u32*>(starts.data()),
-                reinterpret_cast<const u32*>(indices.data())};
+  const Csr csr = view_csr(columns, starts, indices);
   Analysis analysis = [&] {
     const nb::gil_scoped_release unlocked;
     return analyse(csr, values.data(), width);
@@ -73,6 +91,7 @@ NB_MODULE(_cpu, module) {
   module.def("targets", &spgpu::targets<spgpu::Cpu>);
   module.def("ell_pitch", &spgpu::ell_pitch);
   module.def("describe_ell", &spgpu::describe_ell);
+  module.def("fingerprint", &spgpu::fingerprint);
   module.def("analyse_hell", &spgpu::analyse_hell);
   module.attr("MAX_COUNT") = spgpu::kMaxCount;
 }
