@@ -19,7 +19,7 @@ inline constexpr i64 kMaxHacks = (1 << 27) - 1;  // so that seats are numbered i
 
 // Raise this with any change to HELL's words or slot order. It sets the pattern's length modulo
 // 32, so a checkpoint of another version's leaves fails on their shape.
-inline constexpr i64 kHellVersion = 1;
+inline constexpr i64 kHellVersion = 2;
 
 // The static description of one direction of a matrix. Python holds it as an opaque tuple.
 struct Sizes {
@@ -34,6 +34,7 @@ struct Sizes {
   i64 lists_rows;      // else hack h holds rows 32 h to 32 h + 31
   i64 skips_rows;      // empty rows belong to no hack
   i64 has_map;         // the transposed direction, whose slots point into `packed`
+  i64 map_lines;       // of 32 such pointers
   i64 pieces;          // the first hacks, each a piece of a split row
   i64 split_rows;      // the rows that those pieces add up to
   i64 index_units;     // of kIndexUnit bytes
@@ -67,17 +68,23 @@ struct alignas(16) HackHeader {
   static u32 form_of(u32 block, u32 spread, bool wide) { return block << 4 | spread << 1 | wide; }
 };
 
+// Where a hack of the transposed direction finds its values: at `base` plus each word of the
+// map's lines from `first_line` on. Equal runs of lines are stored once.
+struct alignas(8) MapHeader {
+  u32 first_line, base;
+};
+
 // Where each part of a pattern starts, in words. ELL's column indices or HELL's headers are first.
 struct Sections {
   u64 starts;   // 32 a hack: the CSR position of the first entry of each of its rows
   u64 rows;     // 32 a hack: which rows those are
   u64 splits;   // the first piece of each split row, then the count of pieces
   u64 columns;  // the listed columns
-  u64 map;      // one a slot: its place in `packed`
+  u64 map_headers, map;
   u64 blocks;
   u64 words;  // the whole length
 
-  explicit Sections(const Sizes& s) : rows(), splits(), columns(), map(), blocks() {
+  explicit Sections(const Sizes& s) : rows(), splits(), columns(), map_headers(), map(), blocks() {
     if (!s.is_hell) {
       starts = s.slots;
       words = starts + (s.has_starts ? ell_pitch(s.rows) : 0);
@@ -88,8 +95,9 @@ struct Sections {
     rows = starts + s.hacks * kLanes;
     splits = rows + (s.lists_rows ? s.hacks * kLanes : 0);
     columns = splits + (s.pieces ? aligned(s.split_rows + 1) : 0);
-    map = columns + aligned(s.listed_columns);
-    blocks = map + (s.has_map ? s.slots : 0);
+    map_headers = columns + aligned(s.listed_columns);
+    map = map_headers + (s.has_map ? aligned(s.hacks * sizeof(MapHeader) / 4) : 0);
+    blocks = map + s.map_lines * kLanes;
     words = blocks + aligned(s.index_units * kIndexUnit / 4) + 4 * kHellVersion;
   }
 };
@@ -103,7 +111,8 @@ SPGPU_INLINE u32 place_of_rank(u32 rank, u32 spread, u32 stride) {
 struct Hack {
   u32 depth;
   u32 lanes;  // fewer than 32 only in ELL's last hack
-  u32 first_slot, slot_stride;
+  u32 first_slot, slot_stride;  // in `packed`, or in the map
+  u32 map_base;
   u32 spread, leaders;
   u32 base;
   u32 limit;  // offsets below it are entries: the one test for padding and for bounds
@@ -181,6 +190,7 @@ struct Ell : PatternView {
             .lanes = lesser(kLanes, pitch - h * kLanes),
             .first_slot = h * kLanes,
             .slot_stride = pitch,
+            .map_base = 0,
             .spread = 0,
             .leaders = kNone,
             .base = 0,
@@ -193,7 +203,7 @@ struct Ell : PatternView {
   SPGPU_INLINE u32 start(u32 h, u32 seat) const {
     return has_starts ? words[slots + row(h, seat)] : row(h, seat) * depth;
   }
-  SPGPU_INLINE u32 packed_slot(u32 slot) const { return slot; }
+  SPGPU_INLINE static u32 packed_slot(const Hack&, u32 slot) { return slot; }
   SPGPU_INLINE static u32 column(u32 index) { return index; }
   SPGPU_INLINE static bool is_piece(u32) { return false; }
 
@@ -206,13 +216,14 @@ template <bool Mapped>
 struct Hell : PatternView {
   static constexpr bool kMapped = Mapped;
 
-  const u32 *starts, *listed_rows, *splits, *listed_columns, *map, *blocks;
-  u32 lines, reach, last_packed_slot, pieces, split_rows;
+  const u32 *starts, *listed_rows, *splits, *listed_columns, *map_headers, *map, *blocks;
+  u32 lines, map_lines, reach, last_packed_slot, pieces, split_rows;
   bool lists_rows, lists_columns;
 
   Hell(const Sizes& s, const u32* words, i64 member_stride)
       : PatternView(s, words, member_stride),
         lines(s.slots / kLanes),
+        map_lines(s.map_lines),
         reach(s.listed_columns ? s.listed_columns : s.columns),
         last_packed_slot(s.packed_slots - 1),
         pieces(s.pieces),
@@ -224,6 +235,7 @@ struct Hell : PatternView {
     listed_rows = words + at.rows;
     splits = words + at.splits;
     listed_columns = words + at.columns;
+    map_headers = words + at.map_headers;
     map = words + at.map;
     blocks = words + at.blocks;
   }
@@ -232,7 +244,8 @@ struct Hell : PatternView {
     Hell view = *this;
     const i64 shift = index * member_stride;
     view.words += shift, view.starts += shift, view.listed_rows += shift;
-    view.splits += shift, view.listed_columns += shift, view.map += shift, view.blocks += shift;
+    view.splits += shift, view.listed_columns += shift, view.blocks += shift;
+    view.map_headers += shift, view.map += shift;
     return view;
   }
 
@@ -250,10 +263,14 @@ struct Hell : PatternView {
     const u64 block = u64{own.block()} * kIndexUnit;
     const bool block_fits = block + u64{depth * stride} * (own.wide() ? 4 : 2) <= index_bytes;
     const u32 room = reach - lesser(own.base, reach);
-    return {.depth = block_fits ? depth : 0,
+    const MapHeader values = Mapped ? read_only(reinterpret_cast<const MapHeader*>(map_headers) + h)
+                                    : MapHeader{own.first_line, 0};
+    const bool map_fits = !Mapped || u64{values.first_line} + depth <= map_lines;
+    return {.depth = block_fits && map_fits ? depth : 0,
             .lanes = kLanes,
-            .first_slot = own.first_line * kLanes,
+            .first_slot = values.first_line * kLanes,
             .slot_stride = kLanes,
+            .map_base = values.base,
             .spread = spread,
             .leaders = leaders,
             .base = own.base,
@@ -269,10 +286,12 @@ struct Hell : PatternView {
     return lists_rows ? read_only(listed_rows + index) : index;
   }
   SPGPU_INLINE u32 start(u32 h, u32 seat) const { return read_only(starts + (h * kLanes + seat)); }
-  SPGPU_INLINE u32 packed_slot(u32 slot) const {
-    return Mapped ? within_packed(read_only(map + slot)) : slot;
+  SPGPU_INLINE u32 packed_slot(const Hack& hack, u32 slot) const {
+    return Mapped ? follow_map(hack, read_only(map + slot)) : slot;
   }
-  SPGPU_INLINE u32 within_packed(u32 slot) const { return lesser(slot, last_packed_slot); }
+  SPGPU_INLINE u32 follow_map(const Hack& hack, u32 word) const {
+    return lesser(hack.map_base + word, last_packed_slot);
+  }
 
   // The column that a base and an offset add up to.
   SPGPU_INLINE u32 column(u32 index) const {
@@ -297,23 +316,40 @@ struct Slot {
   SPGPU_INLINE bool is_stray() const { return !stored && column != kNone; }
 };
 
-// Visits lines `first`, `first + step`, ... of one lane.
-template <class View, class Visit>
-SPGPU_INLINE void walk_lane(const View& view, u32 h, const Hack& hack, u32 lane, u32 first,
-                            u32 step, Visit&& visit) {
-  const u32 row = lesser(view.row(h, hack.seat(lane)), view.rows);
-  const u32 start = view.start(h, hack.seat(lane));
-  const u32 limit = row < view.rows ? hack.limit : 0;
-  hack.with_offsets([&](const auto* offsets) {
-    offsets += hack.block_lane(lane);
-    for (u32 line = first; line < hack.depth; line += step) {
-      const u32 offset = read_only(offsets + line * hack.block_stride);
-      const bool stored = offset < limit;
-      visit(Slot{view.packed_slot(hack.slot(line, lane)), row < view.rows ? row : kNone,
-                 stored || View::is_stray(offset) ? view.column(hack.base + offset) : kNone,
-                 start + hack.rank(line, lane), stored});
-    }
-  });
-}
+// One lane of hack `h`, which makes a `Slot` of each of its offsets.
+template <class View>
+struct Lane {
+  const View& view;
+  const Hack& hack;
+  u32 lane, row, start, limit;
+
+  SPGPU_INLINE Lane(const View& view, u32 h, const Hack& hack, u32 lane)
+      : view(view),
+        hack(hack),
+        lane(lane),
+        row(view.row(h, hack.seat(lane))),
+        start(view.start(h, hack.seat(lane))),
+        limit(row < view.rows ? hack.limit : 0) {}
+
+  SPGPU_INLINE u32 position(u32 line) const { return start + hack.rank(line, lane); }
+
+  SPGPU_INLINE Slot slot(u32 line, u32 offset) const {
+    const bool stored = offset < limit;
+    return {view.packed_slot(hack, hack.slot(line, lane)), row < view.rows ? row : kNone,
+            stored || View::is_stray(offset) ? view.column(hack.base + offset) : kNone,
+            position(line), stored};
+  }
+
+  // Visits lines `first`, `first + step`, ...
+  template <class Visit>
+  SPGPU_INLINE void walk(u32 first, u32 step, Visit&& visit) const {
+    hack.with_offsets([&](const auto* offsets) {
+      offsets += hack.block_lane(lane);
+      for (u32 line = first; line < hack.depth; line += step) {
+        visit(slot(line, read_only(offsets + line * hack.block_stride)));
+      }
+    });
+  }
+};
 
 }  // namespace spgpu

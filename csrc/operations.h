@@ -16,6 +16,16 @@ struct Batched {
   i64 stride = 0;
 
   SPGPU_INLINE T* operator[](u32 member) const { return data + member * stride; }
+
+  // The same memory. Each member must fill a whole number of Other.
+  template <class Other>
+  Batched<Other> as() const {
+    return {reinterpret_cast<Other*>(data), stride * i64(sizeof(T)) / i64(sizeof(Other))};
+  }
+
+  bool is_aligned_to(size_t bytes) const {
+    return (reinterpret_cast<u64>(data) | stride * sizeof(T)) % bytes == 0;
+  }
 };
 
 // out = alpha * sum + beta * y, where alpha and y are optional.
@@ -27,11 +37,25 @@ struct Output {
   Batched<const Sum> alpha, beta;
   Batched<const X> y;
 
-  SPGPU_INLINE void store(u32 member, i64 index, Sum sum) const {
-    if (alpha.data) sum = *alpha[member] * sum;
+  // The results from `index` on.
+  template <int Count>
+  SPGPU_INLINE Pack<X, Count> scaled(u32 member, i64 index, const Sum (&sums)[Count]) const {
+    Sum totals[Count];
+    for (int i = 0; i < Count; ++i) totals[i] = sums[i];
+    if (alpha.data) {
+      for (Sum& total : totals) total = *alpha[member] * total;
+    }
     // As in BLAS, y is not read when beta is zero.
-    if (y.data && !(*beta[member] == Sum{})) sum += *beta[member] * convert<Sum>(y[member][index]);
-    out[member][index] = convert<X>(sum);
+    if (y.data && !(*beta[member] == Sum{})) {
+      for (int i = 0; i < Count; ++i) totals[i] += *beta[member] * convert<Sum>(y[member][index + i]);
+    }
+    Pack<X, Count> pack;
+    for (int i = 0; i < Count; ++i) pack.elements[i] = convert<X>(totals[i]);
+    return pack;
+  }
+
+  SPGPU_INLINE void store(u32 member, i64 index, Sum sum) const {
+    out[member][index] = scaled<1>(member, index, {sum}).elements[0];
   }
 };
 
@@ -47,7 +71,13 @@ struct Product {
   i64 columns;
   bool conjugate;
 
-  SPGPU_INLINE Sum factor(V value) const { return conjugate_if(conjugate, convert<Sum>(value)); }
+  SPGPU_INLINE auto factor(V value) const {
+    if constexpr (std::is_same_v<V, One>) {
+      return value;
+    } else {
+      return conjugate_if(conjugate, convert<Sum>(value));
+    }
+  }
 
   // Takes the sum over one row of hack `h`.
   template <class View>
@@ -70,6 +100,19 @@ struct Product {
   }
 };
 
+// out(i, j) = u[i] . v[j] at the stored entries, and zero in the padding.
+template <class V, class X>
+struct Sample {
+  using Sum = SumOf<X>;
+
+  Batched<const X> u, v;
+  Batched<V> out;
+  i64 columns;
+
+  // What a slot gets in place of that sum.
+  SPGPU_INLINE static Sum without_entry(bool stray) { return stray ? not_a_number<Sum>() : Sum{}; }
+};
+
 // The operations below are called once an element, or once a slot.
 
 template <class T>
@@ -86,12 +129,13 @@ struct StoreEmptyRows {
   SPGPU_INLINE void operator()(u32 member, i64 index) const { output.store(member, index, {}); }
 };
 
-// Copies the rows of x into the order of a pattern's listed columns.
-template <class View, class X>
+// Copies the rows of x into the order of a pattern's listed columns. A row has `columns` of T,
+// which stands for any type of its size.
+template <class View, class T>
 struct ListColumns {
   View views;
-  Batched<const X> x;
-  Batched<X> out;
+  Batched<const T> x;
+  Batched<T> out;
   i64 columns;
 
   SPGPU_INLINE void operator()(u32 member, i64 index) const {
@@ -145,27 +189,6 @@ struct StoreScattered {
 
   SPGPU_INLINE void operator()(u32 member, i64 index) const {
     output.store(member, index, sums[member][index] + sums[member][sum_count]);
-  }
-};
-
-// out(i, j) = u[i] . v[j] at the stored entries, and zero in the padding.
-template <class V, class X>
-struct Sample {
-  using Sum = SumOf<X>;
-
-  Batched<const X> u, v;
-  Batched<V> out;
-  i64 columns;
-
-  SPGPU_INLINE void operator()(u32 member, Slot slot) const {
-    Sum sum = slot.is_stray() ? not_a_number<Sum>() : Sum{};
-    if (slot.stored) {
-      const X* left = u[member] + slot.row * columns;
-      const X* right = v[member] + slot.column * columns;
-      for (i64 c = 0; c < columns; ++c)
-        sum += convert<Sum>(read_only(left + c)) * convert<Sum>(read_only(right + c));
-    }
-    out[member][slot.packed] = convert<V>(sum);
   }
 };
 

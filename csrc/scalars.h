@@ -110,6 +110,22 @@ SPGPU_INLINE Sum not_a_number() {
   }
 }
 
+// The values of a pattern that only adds. None is stored, and none is read.
+struct One {
+  template <class Sum>
+  SPGPU_INLINE friend Sum operator*(One, Sum term) {
+    return term;
+  }
+};
+
+SPGPU_INLINE One read_only(const One*) { return {}; }
+
+// Neighbouring elements that move in one access.
+template <class T, int Count>
+struct alignas(Count * sizeof(T)) Pack {
+  T elements[Count];
+};
+
 // Calls `run` with some type of `bytes` bytes, for code that only copies elements.
 template <class Run>
 void with_width(size_t bytes, Run&& run) {

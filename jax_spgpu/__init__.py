@@ -3,12 +3,13 @@
 from importlib.metadata import version as _version
 
 from jax_spgpu import interop, runtime
+from jax_spgpu._assembler import Assembler
 from jax_spgpu._ell import ELL, ell
 from jax_spgpu._hell import HELL, hell
 from jax_spgpu._products import gemv, sddmm, spmv
 
-__all__ = ["ELL", "HELL", "ell", "gemv", "hell", "interop", "runtime", "sddmm", "spmv"]
+__all__ = ["ELL", "HELL", "Assembler", "ell", "gemv", "hell", "interop", "runtime", "sddmm", "spmv"]
 __version__ = _version("jax-spgpu")
 
 # Pickles name the classes by these paths, which stay when private modules move.
-ELL.__module__ = HELL.__module__ = __name__
+Assembler.__module__ = ELL.__module__ = HELL.__module__ = __name__

@@ -16,6 +16,7 @@ class Walk(NamedTuple):
 
     sizes: tuple[int, ...]  # `Sizes` in csrc/layout.h
     words: int  # the length of its pattern array
+    listed_columns: int  # the rows of a dense operand that the kernels copy into another order
     workspace_rows: int  # what a product needs beside its result
 
 

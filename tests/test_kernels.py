@@ -30,6 +30,40 @@ def test_products_match_scipy(build, name, rng):
     assert_equal(products(build(csr), x, z, X, Z, Y), expected)
 
 
+WIDTHS = [*range(2, 10), 12, 16, 17, 31, 32, 33, 36, 64, 65, 100, 129, 256, 1023, 1024]
+
+
+def check_blocks(A, csr, widths, dtype, rng):
+    """The product, its transpose and the sampled product, for blocks of each width."""
+    blocks = [[random(rng, (n, k), dtype) for n in csr.shape] for k in widths]
+
+    def products(A, Z, X):
+        return A @ X, spgpu.spmv(A, Z, alpha=2, beta=-1, y=X, trans="H"), spgpu.sddmm(A, Z, X)
+
+    results = jax.jit(lambda A, blocks: [products(A, *pair) for pair in blocks])(A, blocks)
+    rows, cols = csr.tocoo().coords
+    padding = padding_of(A)
+    for (forward, adjoint, sampled), pair in zip(results, blocks, strict=True):
+        Z, X = (rounded(block, csr.dtype) for block in pair)
+        expected = csr @ X, 2 * csr.conj().T @ Z - X, np.einsum("ik,ik->i", Z[rows], X[cols])
+        assert_equal((forward, adjoint, sampled.values), tuple(rounded(a, dtype) for a in expected))
+        assert not np.asarray(sampled.packed)[padding].any()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", ["ragged", "dense"])
+def test_blocks_of_every_width(build, name, dtype, rng):
+    csr = example(name, dtype)
+    check_blocks(build(csr, dtype=dtype), csr, WIDTHS, dtype, rng)
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_blocks_on_every_pattern(build, name, rng):
+    csr = example(name)
+    widths = [2, 3, 8, 17, 68] if csr.nnz < 100_000 else [3, 36]
+    check_blocks(build(csr, dtype="float32"), csr, widths, "float32", rng)
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("name", PATTERNS)
 def test_entries_match_scipy(build, name, transposed, rng):
@@ -45,6 +79,9 @@ def test_entries_match_scipy(build, name, transposed, rng):
         return A.values, A.coords, A.with_values(new).values, spgpu.sddmm(A, u, v).values
 
     assert_equal(entries(A, u, v, new), (csr.data, (rows, cols), new, (u[rows] * v[cols]).sum(1)))
+    assert_equal(
+        spgpu.sddmm(A, u[:, 0], v[:, 0]).packed, A.with_values(u[rows, 0] * v[cols, 0]).packed
+    )
     assert_equal(A.with_values(csr.data).packed, A.packed)
 
 
@@ -130,13 +167,14 @@ def test_batches_of_values_run_side_by_side(build, name, rng):
 def test_an_overwritten_pattern_stays_within_its_buffers(build, name, rng):
     csr = example(name)
     A = build(csr)
-    x, z = (random(rng, (n, 2)) for n in csr.shape[::-1])
+    x, z = (random(rng, (n, 6)) for n in csr.shape[::-1])
 
     @jax.jit
     def use(A):
         products = A @ x, A @ x[:, 0], A.T @ z, A.T @ z[:, 0]
         moved = A.T.with_values(A.T.values).packed, A.with_values(A.values).packed
-        return products, moved, A.coords, spgpu.sddmm(A, z, x).packed
+        sampled = spgpu.sddmm(A, z, x).packed, spgpu.sddmm(A, z[:, 0], x[:, 0]).packed
+        return products, moved, A.coords, sampled
 
     def damage(words, share, low, high):
         noise = rng.integers(low, high, words.shape).astype(np.int32)

@@ -12,9 +12,11 @@ from jax_spgpu import _native
 
 
 def lower_for_cuda(A):
+    assemble = spgpu.Assembler([0, 0, 1], 0, (2, 2))
+
     def loss(values, x):
         blocks = jax.vmap(lambda v: (2 * A.with_values(v)) @ x)(values)
-        return (spgpu.gemv(blocks[0], x[0]) ** 2).sum()
+        return (spgpu.gemv(blocks[0], x[0]) ** 2).sum() * assemble(x[0]).packed.sum()
 
     traced = jax.jit(jax.grad(loss, (0, 1))).trace(np.ones((2, A.nnz)), np.ones((45, 3)))
     return traced.lower(lowering_platforms=("cuda",)).as_text()

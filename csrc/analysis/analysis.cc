@@ -29,12 +29,12 @@ void fill_slots(const Csr& csr, const Plan& plan, const void* elements, T* slots
   });
 }
 
-// `map` is null for the forward direction, and else gives each entry's slot in `packed`.
-Pattern write_pattern(const Csr& csr, const Csr& by_columns, const Plan& plan, u32 packed_slots,
-                      const u32* map, u32* scratch) {
-  const auto renumbering = renumber_hot_columns(csr, by_columns);
-  const Blocks blocks =
-      encode_blocks(renumbering ? renumbering->applied_to(csr) : csr, plan, scratch);
+// `map` is null for the forward direction.
+Pattern write_pattern(const Csr& csr, const std::optional<Renumbering>& renumbering,
+                      const Plan& plan, u32 packed_slots, const Blocks<MapHeader>* map,
+                      u32* scratch) {
+  const auto blocks =
+      encode_columns(renumbering ? renumbering->applied_to(csr) : csr, plan, scratch);
   Sizes sizes{};
   sizes.is_hell = sizes.has_starts = true;
   sizes.rows = csr.rows;
@@ -47,6 +47,7 @@ Pattern write_pattern(const Csr& csr, const Csr& by_columns, const Plan& plan, u
   sizes.lists_rows = !plan.order.empty();
   sizes.skips_rows = plan.skips_rows;
   sizes.has_map = map != nullptr;
+  sizes.map_lines = map ? map->units : 0;
   sizes.pieces = plan.pieces;
   sizes.split_rows = plan.splits.size();
   sizes.index_units = blocks.units;
@@ -60,6 +61,7 @@ Pattern write_pattern(const Csr& csr, const Csr& by_columns, const Plan& plan, u
   std::memcpy(words, blocks.headers.data(), blocks.headers.size() * sizeof(HackHeader));
   std::fill(words + at.splits, words + at.map, plan.pieces);
   std::copy(plan.splits.begin(), plan.splits.end(), words + at.splits);
+  if (map) std::ranges::copy(map->headers, reinterpret_cast<MapHeader*>(words + at.map_headers));
   if (renumbering) std::ranges::copy(renumbering->columns, words + at.columns);
   std::fill(words + at.blocks + u64{blocks.units} * kIndexUnit / 4, words + at.words, 0);
 
@@ -71,14 +73,18 @@ Pattern write_pattern(const Csr& csr, const Csr& by_columns, const Plan& plan, u
     }
     std::ranges::copy(blocks.distinct[h],
                       first_block + u64{blocks.headers[h].block()} * kIndexUnit);
+    if (map) {
+      u32* lines = words + at.map + map->headers[h].first_line * kLanes;
+      std::ranges::copy(map->distinct[h], reinterpret_cast<char*>(lines));
+    }
   });
-  if (map) fill_slots(csr, plan, map, words + at.map);
   return {sizes, std::move(array)};
 }
 
 // The transposed matrix in CSR form. Its values are the slots of the forward direction.
 struct Transposed {
-  Array<u32> starts, indices, slots;
+  Array<u32> starts, indices;
+  Array<u32> slots;  // with room for the usual padding, so that it can serve as scratch later
 };
 
 Transposed transpose(const Csr& csr, const Plan& plan) {
@@ -110,7 +116,7 @@ Transposed transpose(const Csr& csr, const Plan& plan) {
     for (u32 i = csr.starts[first_row(band)]; i < end; ++i) ++counts[csr.indices[i]];
   });
 
-  Transposed out{Array<u32>(columns + 1), Array<u32>(entries), Array<u32>(entries)};
+  Transposed out{Array<u32>(columns + 1), Array<u32>(entries), Array<u32>(entries + entries / 8)};
   u32 total = 0;
   for (size_t column = 0; column < columns; ++column) {
     out.starts[column] = total;
@@ -138,13 +144,17 @@ Transposed transpose(const Csr& csr, const Plan& plan) {
 }
 
 void write_patterns(const Csr& csr, const Plan& plan, Analysis& analysis) {
-  const Transposed flipped = transpose(csr, plan);
+  Transposed flipped = transpose(csr, plan);
   const Csr flipped_csr{csr.columns, csr.rows, flipped.starts.data(), flipped.indices.data()};
   const Plan flipped_plan = plan_hacks(flipped_csr);
   const Array<u32> scratch(std::max(plan.slots, flipped_plan.slots));
-  analysis.forward = write_pattern(csr, flipped_csr, plan, plan.slots, nullptr, scratch.data());
-  analysis.transposed = write_pattern(flipped_csr, csr, flipped_plan, plan.slots,
-                                      flipped.slots.data(), scratch.data());
+  analysis.forward = write_pattern(csr, renumber_hot_columns(csr, flipped_csr), plan, plan.slots,
+                                   nullptr, scratch.data());
+  const auto map = encode_map(flipped_csr, flipped_plan, flipped.slots.data(), scratch.data());
+  // The map now holds the scratch, and the slots that it was made from become the next one.
+  if (flipped.slots.size() < flipped_plan.slots) flipped.slots = Array<u32>(flipped_plan.slots);
+  analysis.transposed = write_pattern(flipped_csr, renumber_hot_columns(flipped_csr, csr),
+                                      flipped_plan, plan.slots, &map, flipped.slots.data());
 }
 
 }  // namespace
@@ -158,6 +168,11 @@ Analysis analyse(const Csr& csr, const void* values, size_t width) {
     fill_slots(csr, plan, values, reinterpret_cast<T*>(analysis.packed.data()));
   });
   return analysis;
+}
+
+Pattern analyse_rows(const Csr& csr) {
+  const Plan plan = plan_hacks(csr);
+  return write_pattern(csr, {}, plan, plan.slots, nullptr, Array<u32>(plan.slots).data());
 }
 
 }  // namespace spgpu

@@ -19,4 +19,7 @@ struct Analysis {
 // not depend on the number of threads.
 Analysis analyse(const Csr& csr, const void* values, size_t width);
 
+// The forward direction alone, for a pattern without values.
+Pattern analyse_rows(const Csr& csr);
+
 }  // namespace spgpu

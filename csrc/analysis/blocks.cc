@@ -57,30 +57,68 @@ std::string_view encode_hack(const Csr& csr, const Plan& plan, const PlannedHack
   return {static_cast<const char*>(out), bytes};
 }
 
-}  // namespace
+// Fills in the header's base, and writes the lines to `out`. Padding points at the base.
+std::string_view encode_hack_map(const Csr& csr, const Plan& plan, const PlannedHack& hack,
+                                 const u32* slots, MapHeader& header, u32* out) {
+  Run runs[kLanes];
+  u32 base = kNone;
+  for (u32 seat = 0; seat < hack.seats; ++seat) {
+    const Run run = runs[seat] = plan.run(csr, hack, seat);
+    for (u32 rank = 0; rank < run.length; ++rank) base = std::min(base, slots[run.start + rank]);
+  }
+  header.base = base;
+  std::fill_n(out, hack.depth * kLanes, 0);
+  for (u32 seat = 0; seat < hack.seats; ++seat) {
+    deal(out + (seat << hack.spread), kLanes, hack.spread, runs[seat].length,
+         [&](u32 rank) { return slots[runs[seat].start + rank] - base; });
+  }
+  return {reinterpret_cast<const char*>(out), hack.depth * kLanes * sizeof(u32)};
+}
 
-Blocks encode_blocks(const Csr& csr, const Plan& plan, u32* scratch) {
+// `encode` makes a hack's block. `place` is then told where that block, or its equal, starts.
+template <class Header, class Encode, class Place>
+Blocks<Header> share_blocks(const Plan& plan, u32* scratch, size_t unit_bytes, Encode&& encode,
+                            Place&& place) {
   const size_t hacks = plan.hacks.size();
-  Blocks blocks{std::vector<HackHeader>(hacks + 1), std::vector<std::string_view>(hacks)};
-  blocks.headers.back().first_line = plan.slots / kLanes;
-
+  Blocks<Header> blocks{std::vector<Header>(hacks), std::vector<std::string_view>(hacks)};
   std::vector<HashedBlock> encoded(hacks);
   parallel_for(threads_for(plan.slots), hacks, [&](size_t h) {
     const PlannedHack& hack = plan.hacks[h];
-    const auto bytes =
-        encode_hack(csr, plan, hack, blocks.headers[h], scratch + hack.first_line * kLanes);
+    const auto bytes = encode(hack, blocks.headers[h], scratch + hack.first_line * kLanes);
     encoded[h] = {bytes, std::hash<std::string_view>()(bytes)};
   });
 
-  std::unordered_map<HashedBlock, u32, HashedBlock::Hash> places(hacks);
+  std::unordered_map<HashedBlock, u32, HashedBlock::Hash> starts(hacks);
   for (size_t h = 0; h < hacks; ++h) {
-    const auto [place, is_new] = places.try_emplace(encoded[h], blocks.units);
-    blocks.headers[h].form |= HackHeader::form_of(place->second, 0, false);
+    const auto [start, is_new] = starts.try_emplace(encoded[h], blocks.units);
+    place(blocks.headers[h], start->second);
     if (!is_new) continue;
     blocks.distinct[h] = encoded[h].bytes;
-    blocks.units += encoded[h].bytes.size() / kIndexUnit;
+    blocks.units += encoded[h].bytes.size() / unit_bytes;
   }
   return blocks;
+}
+
+}  // namespace
+
+Blocks<HackHeader> encode_columns(const Csr& csr, const Plan& plan, u32* scratch) {
+  auto blocks = share_blocks<HackHeader>(
+      plan, scratch, kIndexUnit,
+      [&](const PlannedHack& hack, HackHeader& header, u32* out) {
+        return encode_hack(csr, plan, hack, header, out);
+      },
+      [](HackHeader& header, u32 start) { header.form |= HackHeader::form_of(start, 0, false); });
+  blocks.headers.push_back({plan.slots / kLanes, 0, 0, 0});
+  return blocks;
+}
+
+Blocks<MapHeader> encode_map(const Csr& csr, const Plan& plan, const u32* slots, u32* scratch) {
+  return share_blocks<MapHeader>(
+      plan, scratch, kLanes * sizeof(u32),
+      [&](const PlannedHack& hack, MapHeader& header, u32* out) {
+        return encode_hack_map(csr, plan, hack, slots, header, out);
+      },
+      [](MapHeader& header, u32 start) { header.first_line = start; });
 }
 
 }  // namespace spgpu

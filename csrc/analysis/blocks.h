@@ -1,4 +1,4 @@
-// Encodes the columns of each hack as a block of offsets, and finds the blocks that repeat.
+// Encodes the columns of each hack, and its map, as blocks of offsets, and finds those that repeat.
 #pragma once
 
 #include <string_view>
@@ -8,14 +8,18 @@
 
 namespace spgpu {
 
+template <class Header>
 struct Blocks {
-  std::vector<HackHeader> headers;
+  std::vector<Header> headers;
   std::vector<std::string_view> distinct;  // for each hack, its block unless an earlier one has it
   u32 units = 0;                           // the length of all distinct blocks
 };
 
 // The result points into `scratch`, which has a word for each slot of the plan.
-Blocks encode_blocks(const Csr& csr, const Plan& plan, u32* scratch);
+Blocks<HackHeader> encode_columns(const Csr& csr, const Plan& plan, u32* scratch);
+
+// Likewise, in units of a line. `slots` gives each entry's place in `packed`.
+Blocks<MapHeader> encode_map(const Csr& csr, const Plan& plan, const u32* slots, u32* scratch);
 
 // Deals a run's elements out to the lanes of its seat, in lines `stride` elements apart.
 template <class T, class Element>

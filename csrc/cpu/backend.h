@@ -5,6 +5,7 @@
 #include <initializer_list>
 
 #include "cpu/multiply.h"
+#include "cpu/sample.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace spgpu {
@@ -36,9 +37,21 @@ class Cpu {
       for (u32 h = begin; h < (in_one_part ? view.hacks : end); ++h) {
         const Hack hack = view.hack(h);
         for (u32 lane = 0; lane < hack.lanes; ++lane) {
-          walk_lane(view, h, hack, lane, 0, 1, [&](Slot slot) { local(member, slot); });
+          Lane(view, h, hack, lane).walk(0, 1, [&](Slot slot) { local(member, slot); });
         }
       }
+    });
+  }
+
+  template <class View, class T>
+  void relayout(const View& views, i64 members, const Relayout<T>& operation) const {
+    for_each_slot(views, members, 1, operation);
+  }
+
+  template <class View, class V, class X>
+  void sample(const View& views, i64 members, const Sample<V, X>& sample) const {
+    parallel_for(members, views.hacks, views.slots * sample.columns, [&](i64 member, i64 begin, i64 end) {
+      sample_hacks(views.member(member), member, begin, end, sample);
     });
   }
 
@@ -47,8 +60,11 @@ class Cpu {
     const i64 columns = product.columns;
     const i64 work = (i64{views.slots} + views.rows) * columns;
     parallel_for(members, views.hacks, work, [&](i64 member, i64 begin, i64 end) {
-      const auto run = columns == 1 ? multiply_vector<View, V, X> : multiply_block<View, V, X>;
-      run(views.member(member), member, begin, end, product);
+      if (columns == 1) {
+        multiply_vector(views.member(member), member, begin, end, product);
+      } else if constexpr (!std::is_same_v<V, One>) {
+        multiply_block(views.member(member), member, begin, end, product);
+      }
     });
     if constexpr (!std::is_same_v<View, Ell>) {
       for_each_element(members, views.split_rows * columns, [&](i64 member, i64 index) {

@@ -32,7 +32,12 @@ nb::object to_numpy(Array<T> array) {
 nb::tuple describe(const Sizes& sizes) {
   nb::list fields;
   for (const i64 field : same_bits<std::array<i64, sizeof sizes / 8>>(sizes)) fields.append(field);
-  return nb::make_tuple(nb::tuple(fields), Sections(sizes).words, gather_workspace_rows(sizes));
+  return nb::make_tuple(nb::tuple(fields), Sections(sizes).words, sizes.listed_columns,
+                        gather_workspace_rows(sizes));
+}
+
+nb::tuple export_pattern(Pattern pattern) {
+  return nb::make_tuple(describe(pattern.sizes), to_numpy<std::int32_t>(std::move(pattern.words)));
 }
 
 nb::tuple describe_ell(i64 rows, i64 columns, i64 depth, i64 entries, bool has_starts) {
@@ -76,12 +81,17 @@ nb::tuple analyse_hell(u32 columns, Indices starts, Indices indices, Bytes value
     const nb::gil_scoped_release unlocked;
     return analyse(csr, values.data(), width);
   }();
-  const auto export_pattern = [](Pattern& pattern) {
-    return nb::make_tuple(describe(pattern.sizes),
-                          to_numpy<std::int32_t>(std::move(pattern.words)));
-  };
   return nb::make_tuple(to_numpy<std::uint8_t>(std::move(analysis.packed)),
-                        export_pattern(analysis.forward), export_pattern(analysis.transposed));
+                        export_pattern(std::move(analysis.forward)), export_pattern(std::move(analysis.transposed)));
+}
+
+// The description and words of the forward direction alone.
+nb::tuple analyse_sums(u32 columns, Indices starts, Indices indices) {
+  const Csr csr = view_csr(columns, starts, indices);
+  return export_pattern([&] {
+    const nb::gil_scoped_release unlocked;
+    return analyse_rows(csr);
+  }());
 }
 
 }  // namespace
@@ -94,5 +104,6 @@ NB_MODULE(_cpu, module) {
   module.def("describe_ell", &spgpu::describe_ell);
   module.def("fingerprint", &spgpu::fingerprint);
   module.def("analyse_hell", &spgpu::analyse_hell);
+  module.def("analyse_sums", &spgpu::analyse_sums);
   module.attr("MAX_COUNT") = spgpu::kMaxCount;
 }

@@ -52,9 +52,9 @@ struct HackProduct {
   SPGPU_INLINE void prefetch(const Offset* block, size_t ahead) const {
     __builtin_prefetch(block + ahead);
     if constexpr (View::kMapped) {
-      const size_t slot = std::min<size_t>(hack.first_slot + ahead, view.slots - Lanes);
+      const size_t slot = std::min<size_t>(hack.first_slot + ahead, view.map_lines * kLanes - Lanes);
       __builtin_prefetch(view.map + slot + kSlotsAhead);
-      for (int i = 0; i < Lanes; ++i) __builtin_prefetch(values + view.map[slot + i]);
+      for (int i = 0; i < Lanes; ++i) __builtin_prefetch(values + hack.map_base + view.map[slot + i]);
     } else {
       __builtin_prefetch(values + hack.first_slot + ahead);
     }
@@ -62,7 +62,7 @@ struct HackProduct {
 
   SPGPU_INLINE void add_entry(u32 offset, size_t slot, Sum (&sums)[Tile]) const {
     if (offset < hack.limit) [[likely]] {
-      const Sum factor = product.factor(values[View::kMapped ? view.packed_slot(slot) : slot]);
+      const auto factor = product.factor(read_only(values + (View::kMapped ? view.packed_slot(hack, slot) : slot)));
       for (int c = 0; c < Tile; ++c) sums[c] += factor * convert<Sum>(x[offset * columns + c]);
     } else if (View::is_stray(offset)) {
       std::fill_n(sums, Tile, not_a_number<Sum>());

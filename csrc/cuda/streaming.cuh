@@ -1,7 +1,7 @@
-// Loads for the arrays that a product reads once, which must not push x out of the caches.
+// Accesses to the arrays that a product meets once, which must not push x out of the caches.
 #pragma once
 
-#include "portability.h"
+#include "scalars.h"
 
 namespace spgpu {
 
@@ -14,6 +14,11 @@ __device__ __forceinline__ T* opaque(T* address) {
 
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+template <class T>
+__device__ __forceinline__ void store_streaming(T* address, T value) {
+  __stcs(reinterpret_cast<WordOf<T>*>(address), same_bits<WordOf<T>>(value));
 }
 
 class Streaming {
@@ -65,6 +70,11 @@ class Streaming {
   }
 
 #undef SPGPU_LOAD
+
+  template <bool>
+  __device__ static One load(const One*) {
+    return {};
+  }
 
  private:
   u64 policy_;

@@ -18,31 +18,36 @@ struct Teammate {
   }
 };
 
-// Sums over each group of 1 << spread neighbouring lanes. Every lane of the warp must call it.
+// The sum of the lane whose number differs by the bit `distance`. The whole warp must call it.
 template <class Sum>
-__device__ __forceinline__ Sum sum_lanes(Sum sum, u32 spread) {
+__device__ __forceinline__ Sum exchange(Sum sum, u32 distance) {
   if constexpr (kIsComplex<Sum>) {
-    return {sum_lanes(sum.real, spread), sum_lanes(sum.imag, spread)};
+    return {exchange(sum.real, distance), exchange(sum.imag, distance)};
   } else {
-#pragma unroll 1
-    for (u32 step = 1; step < 1u << spread; step *= 2) sum += __shfl_xor_sync(~0u, sum, step);
-    return sum;
+    return __shfl_xor_sync(~0u, sum, distance);
   }
 }
 
-// Leaves the sum over a team with its first warp. Every thread of the block must call it, and the
-// launch must give each `Tile` sums of shared memory.
-template <int Tile, class Sum>
-__device__ __forceinline__ void sum_team(Sum (&sums)[Tile], u32 part, u32 team_shift) {
+// Sums over each run of 1 << spread neighbouring lanes. The whole warp must call it.
+template <class Sum>
+__device__ __forceinline__ Sum sum_lanes(Sum sum, u32 spread) {
+#pragma unroll 1
+  for (u32 distance = 1; distance < 1u << spread; distance *= 2) sum += exchange(sum, distance);
+  return sum;
+}
+
+// Gives a team's first warp the sum over the team. Every thread of the block must call it, and the
+// launch must give each a sum's worth of shared memory.
+template <class Sum>
+__device__ __forceinline__ Sum sum_team(Sum sum, u32 part, u32 team_shift) {
   extern __shared__ uint4 shared[];
   Sum* own = reinterpret_cast<Sum*>(shared) + threadIdx.x;
-  for (int c = 0; c < Tile; ++c) own[c * blockDim.x] = sums[c];
+  *own = sum;
   __syncthreads();
-  if (part != 0) return;
+  if (part != 0) return sum;
 #pragma unroll 1
-  for (u32 other = 1; other < 1u << team_shift; ++other) {
-    for (int c = 0; c < Tile; ++c) sums[c] += own[c * blockDim.x + other * kLanes];
-  }
+  for (u32 other = 1; other < 1u << team_shift; ++other) sum += own[other * kLanes];
+  return sum;
 }
 
 }  // namespace spgpu

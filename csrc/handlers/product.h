@@ -1,6 +1,7 @@
-// The handler of the product, for any back end.
+// The handlers of the product, with values and without, for any back end.
 #pragma once
 
+#include "handlers/listed_columns.h"
 #include "handlers/operands.h"
 
 namespace spgpu {
@@ -19,22 +20,14 @@ Output<X> read_output(const Members& members, ffi::AnyBuffer out, ffi::Remaining
 }
 
 template <class Backend, class View, class V, class X>
-void gather(const Backend& backend, const Sizes& sizes, const View& view, i64 members,
+void gather(const Backend& backend, const Sizes& sizes, View view, i64 members,
             Product<V, X> product) {
   if (sizes.skips_rows) {
     backend.for_each_element(members, view.rows * product.columns,
                              StoreEmptyRows<X>{product.output});
   }
-  if (const i64 listed = sizes.listed_columns * product.columns) {
-    // The workspace starts with the copy of x.
-    const auto [workspace, stride] = product.partials;
-    const Batched<X> copy{reinterpret_cast<X*>(workspace),
-                          stride * i64(sizeof *workspace / sizeof(X))};
-    backend.for_each_element(members, listed,
-                             ListColumns<View, X>{view, product.x, copy, product.columns});
-    product.x = {copy.data, copy.stride};
-    product.partials.data += listed;
-  }
+  product.x = in_listed_order(backend, view, members, product.x, product.columns, product.partials);
+  product.partials.data += sizes.listed_columns * product.columns;
   backend.multiply(view, members, product);
 }
 
@@ -81,6 +74,31 @@ ffi::Error product_handler(typename Backend::Context context, ffi::AnyBuffer pat
   });
 }
 
+// Adds up the elements of `x` that each row of a HELL pattern lists.
+template <class Backend>
+ffi::Error sum_handler(typename Backend::Context context, ffi::AnyBuffer pattern, ffi::AnyBuffer x,
+                       ffi::Result<ffi::AnyBuffer> out, ffi::Result<ffi::AnyBuffer> workspace,
+                       ffi::Span<const i64> layout) {
+  return reporting_errors([&] {
+    const Backend backend(context);
+    const Sizes sizes = read_sizes(layout);
+    require(sizes.is_hell && !sizes.has_map, "sums walk the forward direction of HELL");
+    Members::for_each(*out, 1, [&](const Members& members) {
+      with_types(x.element_type(), x.element_type(), [&]<class X>(auto, X) {
+        static constexpr One kOne;
+        const Product<One, X> product{
+            {&kOne},
+            members.typed<const X>(x, {sizes.columns}),
+            {members.typed<X>(*out, {sizes.rows}), {}, {}, {}},
+            members.typed<SumOf<X>>(*workspace, {gather_workspace_rows(sizes)}),
+            1,
+            false};
+        gather(backend, sizes, members.view<Hell<false>>(sizes, pattern), members.count(), product);
+      });
+    });
+  });
+}
+
 template <class Backend>
 XLA_FFI_Error* product_target(XLA_FFI_CallFrame* frame) {
   static const auto* handler = Backend::bind()
@@ -94,6 +112,19 @@ XLA_FFI_Error* product_target(XLA_FFI_CallFrame* frame) {
                                    .template Attr<bool>("conjugate")
                                    .template Attr<bool>("scatters")
                                    .To(product_handler<Backend>, Backend::traits())
+                                   .release();
+  return handler->Call(frame);
+}
+
+template <class Backend>
+XLA_FFI_Error* sum_target(XLA_FFI_CallFrame* frame) {
+  static const auto* handler = Backend::bind()
+                                   .template Arg<ffi::AnyBuffer>()
+                                   .template Arg<ffi::AnyBuffer>()
+                                   .template Ret<ffi::AnyBuffer>()
+                                   .template Ret<ffi::AnyBuffer>()
+                                   .template Attr<ffi::Span<const i64>>("layout")
+                                   .To(sum_handler<Backend>, Backend::traits())
                                    .release();
   return handler->Call(frame);
 }

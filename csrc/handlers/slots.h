@@ -1,13 +1,14 @@
 // The handlers of the operations that treat slots one by one, for any back end.
 #pragma once
 
+#include "handlers/listed_columns.h"
 #include "handlers/operands.h"
 
 namespace spgpu {
 
 template <class Backend>
 ffi::Error sample_handler(typename Backend::Context context, ffi::AnyBuffer pattern,
-                          ffi::AnyBuffer u, ffi::AnyBuffer v, ffi::Result<ffi::AnyBuffer> out,
+                          ffi::AnyBuffer u, ffi::AnyBuffer v, ffi::Result<ffi::AnyBuffer> out, ffi::Result<ffi::AnyBuffer> workspace,
                           ffi::Span<const i64> layout) {
   return reporting_errors([&] {
     const Backend backend(context);
@@ -16,11 +17,13 @@ ffi::Error sample_handler(typename Backend::Context context, ffi::AnyBuffer patt
     const i64 columns = u.dimensions().back();
     Members::for_each(*out, 1, [&](const Members& members) {
       with_types(out->element_type(), u.element_type(), [&]<class V, class X>(V, X) {
-        const Sample<V, X> sample{members.typed<const X>(u, {sizes.rows, columns}),
+        Sample<V, X> sample{members.typed<const X>(u, {sizes.rows, columns}),
                                   members.typed<const X>(v, {sizes.columns, columns}),
                                   members.typed<V>(*out, {sizes.slots}), columns};
-        members.with_forward_view(sizes, pattern, [&](const auto& view) {
-          backend.for_each_slot(view, members.count(), columns, sample);
+        const auto space = members.typed<X>(*workspace, {sizes.listed_columns, columns});
+        members.with_forward_view(sizes, pattern, [&](auto view) {
+          sample.v = in_listed_order(backend, view, members.count(), sample.v, columns, space);
+          backend.sample(view, members.count(), sample);
         });
       });
     });
@@ -46,7 +49,7 @@ ffi::Error relayout_handler(typename Backend::Context context, ffi::AnyBuffer pa
           if (to_packed && sizes.has_map) {
             backend.for_each_element(members.count(), out_length, Clear<T>{relayout.out});
           }
-          backend.for_each_slot(view, members.count(), 1, relayout);
+          backend.relayout(view, members.count(), relayout);
         });
       });
     });
@@ -74,6 +77,7 @@ XLA_FFI_Error* sample_target(XLA_FFI_CallFrame* frame) {
                                    .template Arg<ffi::AnyBuffer>()
                                    .template Arg<ffi::AnyBuffer>()
                                    .template Arg<ffi::AnyBuffer>()
+                                   .template Ret<ffi::AnyBuffer>()
                                    .template Ret<ffi::AnyBuffer>()
                                    .template Attr<ffi::Span<const i64>>("layout")
                                    .To(sample_handler<Backend>, Backend::traits())

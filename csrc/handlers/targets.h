@@ -11,6 +11,8 @@ namespace spgpu {
 template <class Backend>
 XLA_FFI_Error* product_target(XLA_FFI_CallFrame*);
 template <class Backend>
+XLA_FFI_Error* sum_target(XLA_FFI_CallFrame*);
+template <class Backend>
 XLA_FFI_Error* sample_target(XLA_FFI_CallFrame*);
 template <class Backend>
 XLA_FFI_Error* relayout_target(XLA_FFI_CallFrame*);
@@ -25,6 +27,7 @@ template <class Backend>
 nanobind::dict targets() {
   nanobind::dict table;
   table["spgpu_product"] = capsule(product_target<Backend>);
+  table["spgpu_sum"] = capsule(sum_target<Backend>);
   table["spgpu_sample"] = capsule(sample_target<Backend>);
   table["spgpu_relayout"] = capsule(relayout_target<Backend>);
   table["spgpu_locate"] = capsule(locate_target<Backend>);

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir, xla
+from jax.interpreters import ad, batching, mlir, xla
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jax_spgpu import _dtypes, _native
@@ -41,6 +41,30 @@ def define(
     batching.fancy_primitive_batchers[primitive] = partial(_batch, primitive)
     mlir.register_lowering(primitive, partial(_lower, call), platform="cpu")
     mlir.register_lowering(primitive, partial(_lower_cuda, on_gpu or call), platform="cuda")
+    return primitive
+
+
+def define_linear(
+    name: str, result: Callable[..., tuple[int, np.dtype]], call: Callable[..., Array], flag: str
+) -> Primitive:
+    """Makes a primitive that is linear in its first operand, and whose others are integers.
+
+    Negating the parameter named by `flag` gives its transpose.
+    """
+    primitive = define(name, result, call)
+
+    def jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Array, Array]:
+        tangent = bind(primitive, ad.instantiate_zeros(tangents[0]), *primals[1:], **params)
+        return primitive.bind(*primals, **params), tangent
+
+    def transpose(ct: Any, elements: Any, *integers: Array, **params: Any) -> list[Any]:
+        if isinstance(ct, ad.Zero):
+            return [None] * (1 + len(integers))
+        back = bind(primitive, ct, *integers, **params | {flag: not params[flag]})
+        return [conform(back, elements.aval), *[None] * len(integers)]
+
+    ad.primitive_jvps[primitive] = jvp
+    ad.primitive_transposes[primitive] = transpose
     return primitive
 
 

@@ -8,7 +8,7 @@ from jax import Array
 from jax.interpreters import ad
 
 from jax_spgpu._layout import Layout, Pattern
-from jax_spgpu._primitives.base import bind, conform, define
+from jax_spgpu._primitives.base import bind, define, define_linear
 from jax_spgpu._primitives.folding import Folding, layout_attribute
 
 
@@ -44,24 +44,8 @@ def _call_relayout(
     return folding.unfold_flat(out)
 
 
-def _relayout_jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Array, Array]:
-    tangent = relayout(ad.instantiate_zeros(tangents[0]), primals[1:], **params)
-    return _relayout_p.bind(*primals, **params), tangent
-
-
 # Each element is moved or dropped, so the transpose moves it back.
-def _relayout_transpose(
-    ct: Any, elements: Any, *pattern: Array, to_packed: bool, **params: Any
-) -> list[Any]:
-    if isinstance(ct, ad.Zero):
-        return [None] * (1 + len(pattern))
-    back = relayout(ct, pattern, to_packed=not to_packed, **params)
-    return [conform(back, elements.aval), *[None] * len(pattern)]
-
-
-_relayout_p = define("spgpu_relayout", _relayout_result, _call_relayout)
-ad.primitive_jvps[_relayout_p] = _relayout_jvp
-ad.primitive_transposes[_relayout_p] = _relayout_transpose
+_relayout_p = define_linear("spgpu_relayout", _relayout_result, _call_relayout, flag="to_packed")
 
 
 def _locate_result(words: Any, *, layout: Layout, axis: int) -> tuple[int, np.dtype]:

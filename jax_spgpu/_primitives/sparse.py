@@ -44,7 +44,11 @@ def call_sample(
     u: Array, v: Array, *pattern: Array, layout: Layout, summed: tuple[int, ...], dtype: np.dtype
 ) -> Array:
     folding = Folding([u, v, *pattern], [axis + u.ndim for axis in summed])
-    out = jax.ffi.ffi_call("spgpu_sample", folding.result(dtype, layout.slots))(
+    results = (
+        folding.result(dtype, layout.slots),
+        folding.result(v.dtype, layout.walks[0].listed_columns, folding.columns),
+    )
+    out, _ = jax.ffi.ffi_call("spgpu_sample", results)(
         folding.flat(pattern[0]),
         folding.block(u),
         folding.block(v),

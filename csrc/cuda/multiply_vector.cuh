@@ -1,4 +1,4 @@
-// The product on the GPU: a thread for each lane of a hack.
+// The product with one vector on the GPU: a thread for each lane of a hack.
 #pragma once
 
 #include "cuda/launch.cuh"
@@ -8,15 +8,9 @@
 
 namespace spgpu {
 
-// Columns of a block that one thread serves: one 32-byte memory sector.
-template <class X>
-inline constexpr int kTile = 32 / sizeof(SumOf<X>);
-
 // Lines whose loads a thread issues together.
-template <int Tile, class X>
-inline constexpr int kLinesInFlight = Tile > 1        ? 2
-                                      : sizeof(X) > 8 ? 4
-                                                      : 8;
+template <class X>
+inline constexpr int kLinesInFlight = sizeof(X) > 8 ? 4 : 8;
 
 // Well past the hacks that a large GPU holds at once.
 inline constexpr u32 kHeadersAhead = 32768;
@@ -25,6 +19,7 @@ inline constexpr u32 kHeadersAhead = 32768;
 struct Schedule {
   u32 team_shift;
   u32 hacks_per_warp;
+  u32 ahead;
   u32 kept_share;  // of the matrix, in 2^32nds: what may stay in L2 for the next product
 
   // Multiples of the golden ratio spread the kept blocks evenly over the launch.
@@ -44,22 +39,20 @@ __device__ __forceinline__ void with_constant(int count, Run&& run) {
   }
 }
 
-// Multiplies one lane of hack `h` by `Tile` columns, or this warp's part of that lane.
-template <int Tile, class View, class V, class X>
+// Multiplies one lane of hack `h`, or this warp's part of that lane.
+template <class View, class V, class X>
 __device__ __forceinline__ void multiply_lane(const View& view, const Product<V, X>& product,
-                                              u32 member, u32 h, i64 first_column, Teammate self,
-                                              u32 team_shift, Streaming stream, bool idle) {
+                                              u32 member, u32 h, Teammate self,
+                                              u32 team_shift, Streaming stream, bool idle, u32 ahead) {
   using Sum = SumOf<X>;
-  constexpr int kLines = kLinesInFlight<Tile, X>;
-  const i64 columns = product.columns;
-  const int width = lesser<i64>(Tile, columns - first_column);
+  constexpr int kLines = kLinesInFlight<X>;
   const Hack hack = view.hack(h);
   const u32 row = view.row(h, hack.seat(self.lane));
   idle |= self.lane >= hack.lanes;
 
   const u32 first_line = self.part * kLines;
   const V* values = product.values[member];
-  const X* x = opaque(product.x[member] + hack.base * columns + first_column);
+  const X* x = opaque(product.x[member] + hack.base);
   // The transposed direction streams its map, and gathers the values by it.
   auto* slots = [&] {
     if constexpr (View::kMapped) {
@@ -69,40 +62,42 @@ __device__ __forceinline__ void multiply_lane(const View& view, const Product<V,
     }
   }();
 
-  Sum sums[Tile] = {};
+  if constexpr (sizeof(V) == 2 && std::is_same_v<View, Hell<false>>) {
+    if (ahead) {
+      const u32 later = hack.first_slot + (ahead - 1) + self.lane * 2 * kLanes;
+      if (2 * self.lane < hack.depth && later < view.slots) prefetch(values + later);
+    }
+  }
+
+  Sum sum{};
   hack.with_offsets([&](const auto* block) {
     block = opaque(block + (first_line * hack.block_stride + hack.block_lane(self.lane)));
     const auto add_lines = [&]<int Count>(std::integral_constant<int, Count>) {
       u32 offsets[Count];
       V factors[Count];
-      X gathered[Count][Tile];
+      X gathered[Count];
 #pragma unroll
       for (u64 i = 0; i < Count; ++i) offsets[i] = stream.load<true>(block + i * hack.block_stride);
 #pragma unroll
       for (u64 i = 0; i < Count; ++i) {
-        const auto slot = stream.load<false>(slots + i * hack.slot_stride);
+        const auto slot = stream.load<View::kMapped>(slots + i * hack.slot_stride);
         if constexpr (View::kMapped) {
-          factors[i] = read_only(values + view.within_packed(slot));
+          factors[i] = read_only(values + view.follow_map(hack, slot));
         } else {
           factors[i] = slot;
         }
       }
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
-        for (int c = 0; c < Tile; ++c) {
-          const bool wanted = offsets[i] < hack.limit && c < width;
-          gathered[i][c] = wanted ? read_only(x + offsets[i] * columns + c) : X{};
-        }
+        gathered[i] = offsets[i] < hack.limit ? read_only(x + offsets[i]) : X{};
       }
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
-        for (int c = 0; c < Tile; ++c) {
           if (offsets[i] < hack.limit) {
-            sums[c] += product.factor(factors[i]) * convert<Sum>(gathered[i][c]);
+            sum += product.factor(factors[i]) * convert<Sum>(gathered[i]);
           } else if (View::is_stray(offsets[i])) {
-            sums[c] = not_a_number<Sum>();
+            sum = not_a_number<Sum>();
           }
-        }
       }
     };
 
@@ -117,26 +112,23 @@ __device__ __forceinline__ void multiply_lane(const View& view, const Product<V,
     if (left > 0) with_constant<1, kLines - 1>(left, add_lines);
   });
 
-  if (team_shift > 0) sum_team(sums, self.part, team_shift);
-  for (int c = 0; c < Tile; ++c) sums[c] = sum_lanes(sums[c], hack.spread);
+  if (team_shift > 0) sum = sum_team(sum, self.part, team_shift);
+  sum = sum_lanes(sum, hack.spread);
   if (idle || self.part != 0 || hack.turn(self.lane) != 0) return;
-  for (int c = 0; c < Tile; ++c) {
-    if (c < width) product.deliver(view, member, h, row, first_column + c, sums[c]);
-  }
+  product.deliver(view, member, h, row, 0, sum);
 }
 
-// Any product. Registers are capped where more warps in flight pay better than more loads in each.
-template <int Tile, class View, class V, class X>
-__global__ void __maxnreg__(Tile == 1 && sizeof(X) <= 4 ? 48 : 64)
+// Any pattern. Registers are capped where more warps in flight pay better than more loads in each.
+template <class View, class V, class X>
+__global__ void __maxnreg__(sizeof(X) <= 4 ? 48 : 64)
     multiply_hacks(View views, Product<V, X> product, Schedule schedule) {
   if (views.is_piece(0)) let_next_kernel_start();
-  if constexpr (Tile == 1) product.columns = 1;
-  const u32 tiles = ceil_div(product.columns, Tile);
-  const Teammate self(blockIdx.x / tiles, schedule.team_shift);
-  multiply_lane<Tile>(views.member(blockIdx.y), product, blockIdx.y,
-                      lesser(self.team, views.hacks - 1), i64{blockIdx.x % tiles} * Tile, self,
+  product.columns = 1;
+  const Teammate self(blockIdx.x, schedule.team_shift);
+  multiply_lane(views.member(blockIdx.y), product, blockIdx.y,
+                      lesser(self.team, views.hacks - 1), self,
                       schedule.team_shift, Streaming(schedule.keeps(blockIdx.x)),
-                      self.team >= views.hacks);
+                      self.team >= views.hacks, schedule.ahead);
 }
 
 // One matrix of short rows times one vector. Setting up a hack costs more than its few lines, so
@@ -158,7 +150,7 @@ __global__ void __maxnreg__(kIsComplex<X>                    ? 64
   }
 #pragma unroll 1
   for (u32 h = first; h < end; ++h)
-    multiply_lane<1>(view, product, 0, h, 0, self, 0, stream, false);
+    multiply_lane(view, product, 0, h, self, 0, stream, false, schedule.ahead);
 }
 
 // A warp for each column of each split row. It may start while the pieces are still under way.

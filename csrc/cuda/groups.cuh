@@ -1,0 +1,95 @@
+// The walk of the kernels for dense blocks. A group of neighbouring threads works on one entry at
+// a time, and reads a stretch of that entry's dense row in one access.
+#pragma once
+
+#include "cuda/lines.cuh"
+
+namespace spgpu {
+
+// What one thread loads together: `Packs` packs of `Width` columns, for each of `Lines` lines.
+template <int Width, int Packs, int Lines, int Registers = 64>
+struct Load {
+  static constexpr int kWidth = Width, kPacks = Packs, kLines = Lines, kRegisters = Registers;
+};
+
+// The choices that a launch makes at run time.
+struct Grouping {
+  u32 group_shift;  // a group has 1 << this many threads
+  u32 team_shift;   // and 1 << this many warps share the rows of a hack
+  u32 rounds;       // a block takes this many runs of hacks in turn, which find each other's x in L1
+  u32 flags;
+
+  __device__ u32 group_size() const { return 1u << group_shift; }
+  __device__ u32 place_in_group() const { return threadIdx.x & (group_size() - 1); }
+};
+
+// A group's share of one row. The row's lanes are dealt round to 1 << share_shift groups, all in
+// one warp.
+template <class Offset>
+struct RowShare {
+  const Hack& hack;
+  const Offset* block;  // at the group's first lane
+  u32 h, row, lane;
+  u32 share_shift;
+  bool is_first;  // of the row's groups
+
+  // Calls `visit(slot, offsets, left)` with each batch of lines of each of the group's lanes, in
+  // step with the rest of the warp. `left` lines exist from `slot` on.
+  template <int Lines, class Visit>
+  __device__ __forceinline__ void for_each_batch(Visit&& visit) const {
+#pragma unroll 1
+    for (u32 line = 0, turn = 0; line < hack.depth;) {
+      const int left = lane < hack.lanes ? hack.depth - line : 0;
+      u32 offsets[Lines];
+      load_offsets(offsets, block + (line * hack.block_stride + turn), hack.block_stride, left);
+      visit(hack.slot(line, lane + turn), offsets, left);
+      turn = hack.turn(turn + (1u << share_shift));
+      if (turn == 0) line += Lines;
+    }
+  }
+};
+
+// Asks for a hack's lines at once. A walk alone would wait for memory every few steps.
+template <class T>
+__device__ __forceinline__ void prefetch_lines(const T* first, u32 stride, u32 depth, u32 flags) {
+#pragma unroll 1
+  for (u32 line = threadIdx.x % kLanes; line < depth; line += kLanes) {
+    if (flags & 1) prefetch(first + line * stride);
+    if (flags & 2) asm volatile("prefetch.global.L1 [%0];" : : "l"(first + line * stride));
+  }
+}
+
+// Calls `visit` with this group's share of each row that its warp has in block `block`. The whole
+// warp makes each call. `streamed` has an element for each slot, and may be null.
+template <class View, class T, class Visit>
+__device__ __forceinline__ void for_each_row(const View& view, u32 block, Grouping grouping,
+                                             const T* streamed, Visit&& visit) {
+  const u32 teams = blockDim.x / kLanes >> grouping.team_shift;
+  const Teammate self(0, grouping.team_shift);
+  const u32 group = self.lane >> grouping.group_shift;
+  const u32 groups_shift = kMaxSpread - grouping.group_shift;
+  const u32 first = block * grouping.rounds * teams;
+  const u32 end = lesser(first + grouping.rounds * teams, view.hacks);
+#pragma unroll 1
+  for (u32 h = first + self.team; h < end; h += teams) {
+    const Hack hack = view.hack(h);
+    const u32 share_shift = lesser(hack.spread, groups_shift);
+    const u32 turn = group & ((1u << share_shift) - 1);
+    const u32 seats_at_once = 1u << (groups_shift - share_shift);
+    hack.with_offsets([&]<class Offset>(const Offset* block) {
+      if (self.part == 0) {
+        prefetch_lines(block, hack.block_stride, hack.depth, grouping.flags);
+        if (streamed) prefetch_lines(streamed + hack.first_slot, hack.slot_stride, hack.depth, grouping.flags);
+      }
+#pragma unroll 1
+      for (u32 seat = self.part * seats_at_once + (group >> share_shift);
+           seat < kLanes >> hack.spread; seat += seats_at_once << grouping.team_shift) {
+        const u32 lane = (seat << hack.spread) + turn;
+        visit(RowShare<Offset>{hack, opaque(block + hack.block_lane(lane)), h, view.row(h, seat),
+lane, share_shift, turn == 0});
+      }
+    });
+  }
+}
+
+}  // namespace spgpu

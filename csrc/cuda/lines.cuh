@@ -1,0 +1,80 @@
+// The walk of the kernels that treat slots one by one: a thread for each lane of a hack.
+#pragma once
+
+#include "cuda/streaming.cuh"
+#include "cuda/team.cuh"
+#include "operations.h"
+
+namespace spgpu {
+
+template <class View, class Operation>
+__global__ void __maxnreg__(64) visit_slots(View views, u32 team_shift, Operation operation) {
+  const Teammate self(blockIdx.x, team_shift);
+  if (self.team >= views.hacks) return;
+  const View view = views.member(blockIdx.y);
+  const Hack hack = view.hack(self.team);
+  if (self.lane >= hack.lanes) return;
+  Lane(view, self.team, hack, self.lane).walk(self.part, 1u << team_shift, [&](Slot slot) {
+    operation(blockIdx.y, slot);
+  });
+}
+
+// The next `Count` offsets of a lane, of which `left` exist. The others are kNone.
+template <int Count, class Offset>
+__device__ __forceinline__ void load_offsets(u32 (&offsets)[Count], const Offset* first, u32 stride, int left) {
+  const char* bytes = opaque(reinterpret_cast<const char*>(first));
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    const auto* address = reinterpret_cast<const Offset*>(bytes + u64{stride} * u32(i * sizeof(Offset)));
+    offsets[i] = i < left ? read_only(address) : kNone;
+  }
+}
+
+// A dense operand, as the offsets of one hack index it. Padding reads its first row, as a load that
+// may be skipped costs more than one that is ignored. So it must have a row.
+template <class X>
+class DenseRows {
+ public:
+  DenseRows() = default;
+
+  __device__ DenseRows(const X* data, u32 columns, const Hack& hack)
+      : first_(opaque(reinterpret_cast<const char*>(data + u64{hack.limit ? hack.base : 0} * columns))),
+        row_bytes_(columns * sizeof(X)),
+        limit_(hack.limit) {}
+
+  template <int Width>
+  __device__ Pack<X, Width> load(u32 offset) const {
+    const char* row = first_ + u64{offset < limit_ ? offset : 0} * row_bytes_;
+    return read_only(reinterpret_cast<const Pack<X, Width>*>(row));
+  }
+
+ private:
+  const char* first_;
+  u32 row_bytes_, limit_;
+};
+
+// Lines whose loads a thread issues together.
+inline constexpr int kBatchLines = 8;
+
+// Calls `visit(lane, line, offsets, left)` with each batch of lines of this warp's part of a hack.
+// The whole warp makes each call. `left` lines exist from `line` on.
+template <class View, class Visit>
+__device__ __forceinline__ void for_each_batch(const View& views, u32 team_shift, Visit&& visit) {
+  const Teammate self(blockIdx.x, team_shift);
+  if (self.team >= views.hacks) return;
+  const View view = views.member(blockIdx.y);
+  const Hack hack = view.hack(self.team);
+  const Lane lane(view, self.team, hack, lesser(self.lane, hack.lanes - 1));
+  hack.with_offsets([&](const auto* block) {
+    block += hack.block_lane(self.lane);
+#pragma unroll 1
+    for (u32 line = self.part * kBatchLines; line < hack.depth; line += kBatchLines << team_shift) {
+      const int left = self.lane < hack.lanes ? hack.depth - line : 0;
+      u32 offsets[kBatchLines];
+      load_offsets(offsets, block + line * hack.block_stride, hack.block_stride, left);
+      visit(lane, line, offsets, left);
+    }
+  });
+}
+
+}  // namespace spgpu
