@@ -44,5 +44,9 @@ class Layout(NamedTuple):
     row_slots: int | None = None  # the k of `ELL.from_rows`
     fingerprint: Fingerprint | None = None  # none for `ELL.from_rows`, whose indices may change
 
+    @property
+    def is_from_rows(self) -> bool:
+        return self.row_slots is not None
+
     def oriented(self, transposed: bool) -> tuple[int, int]:
         return self.shape[::-1] if transposed else self.shape

@@ -2,9 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +12,17 @@ import scipy.sparse as sp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from jax_spgpu import _arguments, _dtypes
+from jax_spgpu import _arguments, _dtypes, _entrywise
+from jax_spgpu._addition import add
+from jax_spgpu._entrywise import Operation, combine
 from jax_spgpu._multiply import multiply
 from jax_spgpu._primitives.base import whole
-from jax_spgpu._primitives.slots import locate, relayout
-from jax_spgpu._storage import Storage
+from jax_spgpu._primitives.slots import relayout
+from jax_spgpu._softmax import softmax
+from jax_spgpu._storage import Storage, compiled
 
 if TYPE_CHECKING:
     from jax.experimental.sparse import BCOO
-
-# One dispatch when called eagerly, and no trace of itself in an enclosing program.
-compiled = partial(jax.jit, inline=True)
 
 
 class Matrix(Storage):
@@ -31,14 +30,6 @@ class Matrix(Storage):
 
     ndim = 2
     __array_ufunc__ = None  # makes NumPy leave `x @ A` and `c * A` to us
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.layout.oriented(self.transposed)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.packed.dtype
 
     @property
     def nnz(self) -> int:
@@ -92,11 +83,6 @@ class Matrix(Storage):
             elements, self.pattern, layout=self.layout, direction=direction, to_packed=to_packed
         )
 
-    def _locate(self, axis: int) -> Array:
-        """Each slot's row or column before any transposition. Padding has column -1."""
-        self._check()
-        return locate(self.pattern, layout=self.layout, axis=axis)
-
     def _listed_coords(self) -> tuple[Array, Array]:
         rows, cols = (self._relayout(self._locate(axis), to_packed=False) for axis in (0, 1))
         return (cols, rows) if self.transposed else (rows, cols)
@@ -110,15 +96,67 @@ class Matrix(Storage):
         return multiply(self, _arguments.dense(x, "x"), from_left=True)
 
     def __mul__(self, factor: ArrayLike) -> Self:
-        return self.with_packed(_combine(self, jnp.multiply, _arguments.scalar(factor, "factor")))
+        return self.with_packed(combine(self, jnp.multiply, _arguments.scalar(factor, "factor")))
 
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: ArrayLike) -> Self:
-        return self.with_packed(_combine(self, jnp.divide, _arguments.scalar(divisor, "divisor")))
+        return self.with_packed(combine(self, jnp.divide, _arguments.scalar(divisor, "divisor")))
 
     def __neg__(self) -> Self:
         return dataclasses.replace(self, packed=-self.packed)
+
+    def __add__(self, other: "Matrix") -> Self:
+        return self._add(jnp.add, self._addend(other))
+
+    def __sub__(self, other: "Matrix") -> Self:
+        return self._add(jnp.subtract, self._addend(other))
+
+    def __radd__(self, other: Any) -> NoReturn:
+        raise TypeError(
+            f"a sparse matrix adds only to another HELL or ELL matrix, got {type(other).__name__}; "
+            "use A.todense() for a dense sum, or A.with_values(A.values + c) for the stored entries"
+        )
+
+    __rsub__ = __radd__
+
+    def _addend(self, other: Any) -> "Matrix":
+        if not isinstance(other, Matrix):
+            self.__radd__(other)
+        if other.shape != self.shape:
+            raise ValueError(
+                f"A + B and A - B need matrices of one shape, got {self.shape} and {other.shape}"
+            )
+        return other
+
+    def _add(self, operation: Operation, other: "Matrix") -> Self:
+        return self.with_packed(add(self, operation, other))
+
+    def scale(self, rows: ArrayLike | None = None, cols: ArrayLike | None = None) -> Self:
+        """The matrix whose entry (i, j) is `rows[i] * A[i, j] * cols[j]`. None stands for ones."""
+        if rows is not None:
+            rows = _arguments.shaped(rows, "rows", self.shape[:1], "a column of A")
+        if cols is not None:
+            cols = _arguments.shaped(cols, "cols", self.shape[1:], "a row of A")
+        return self.with_packed(_entrywise.scale(self, rows, cols))
+
+    def with_diagonal(self, d: ArrayLike) -> Self:
+        """This matrix with a vector or a scalar on its main diagonal, which must be stored."""
+        return self._with_diagonal(_entrywise.diagonal_argument(self, d))
+
+    def _with_diagonal(self, d: Array | complex) -> Self:
+        fingerprint = self.layout.fingerprint
+        _entrywise.require_diagonal(fingerprint is not None and fingerprint.has_diagonal)
+        return self.with_packed(_entrywise.set_diagonal(self, d))
+
+    def softmax(self, axis: int = 1) -> Self:
+        """The softmax of the stored entries of each row (axis 1) or each column (axis 0).
+
+        Absent entries take no part. An entry of -inf gets zero, even where all the others do too.
+        """
+        if axis not in (0, 1, -1, -2):
+            raise ValueError(f"axis must be 0 or 1, got {axis!r}")
+        return self.with_packed(softmax(self if axis % 2 else self.T))
 
     @property
     def T(self) -> Self:
@@ -141,7 +179,7 @@ class Matrix(Storage):
     @compiled
     def diagonal(self) -> Array:
         """The main diagonal, with zeros where it stores nothing."""
-        on_diagonal = jnp.where(self._locate(0) == self._locate(1), self.packed, 0)
+        on_diagonal = jnp.where(_entrywise.diagonal_slots(self), self.packed, 0)
         sums = dataclasses.replace(self, packed=on_diagonal, transposed=False).sum(1)
         return sums[: min(self.shape)]
 
@@ -195,7 +233,7 @@ class Matrix(Storage):
         stray = (coords < -1) | (coords >= ends)  # only traced indices can be
         # BCOO pads with indices past the end.
         coords = jnp.where(coords[:, 1:] == -1, ends, jnp.where(stray, 0, coords))
-        clean = self.layout.row_slots is None
+        clean = not self.layout.is_from_rows
         arrays = (jnp.where(stray.any(1), jnp.nan, self.values), coords)
         return BCOO(arrays, shape=self.shape, indices_sorted=clean, unique_indices=clean)
 
@@ -250,10 +288,3 @@ def _pack(A: Matrix, values: Array) -> Array:
     return A._relayout(
         whole(values).astype(_dtypes.floating(values.dtype, "values")), to_packed=True
     )
-
-
-@partial(compiled, static_argnames="operation")
-def _combine(A: Matrix, operation: Callable[[Array, Any], Array], scalar: Any) -> Array:
-    # Masked before, so that NaN in the padding cannot reach the scalar's gradient, and after.
-    stored = A._locate(1) != -1
-    return jnp.where(stored, operation(jnp.where(stored, A.packed, 0), scalar), 0)

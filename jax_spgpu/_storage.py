@@ -1,6 +1,7 @@
 """What a matrix holds, and the check that it still holds that."""
 
 import dataclasses
+from functools import partial
 from typing import Self
 
 import jax
@@ -9,6 +10,10 @@ from jax import Array
 
 from jax_spgpu import _dtypes
 from jax_spgpu._layout import Layout, Pattern
+from jax_spgpu._primitives.slots import locate
+
+# One dispatch when called eagerly, and no trace of itself in an enclosing program.
+compiled = partial(jax.jit, inline=True)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +33,19 @@ class Storage:
         with jax.ensure_compile_time_eval():
             on_device = jax.device_put((packed, pattern), may_alias=True)
         return cls(on_device[0], on_device[1], layout)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.layout.oriented(self.transposed)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.packed.dtype
+
+    def _locate(self, axis: int) -> Array:
+        """Each slot's row or column before any transposition. Padding has column -1."""
+        self._check()
+        return locate(self.pattern, layout=self.layout, axis=axis)
 
     def _check(self) -> None:
         leaves = (self.packed, *self.pattern)

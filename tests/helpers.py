@@ -94,6 +94,10 @@ def densifier(csr):
     return lambda values: jnp.zeros(csr.shape, values.dtype).at[coords].set(values)
 
 
+def dense_softmax(a, mask, axis):
+    return jax.nn.softmax(jnp.where(mask, a, -1e30), axis) * mask
+
+
 def padding_of(A):
     return np.asarray(A.with_values(np.ones(A.nnz)).packed) == 0
 
@@ -113,3 +117,48 @@ def assert_close(actual, expected, tolerance=1e-11):
     for got, wanted in zip(jax.tree.leaves(actual), _leaves(expected, actual), strict=True):
         bound = tolerance * np.abs(wanted).max(initial=1)
         np.testing.assert_allclose(got, wanted, rtol=0, atol=bound, equal_nan=False, strict=True)
+
+
+def _derivatives(function, arguments):
+    """The value, both first derivatives, and a second."""
+
+    def loss(*arguments):
+        out = function(*arguments)
+        return (out * out.conj()).real.sum() + out.imag.sum()
+
+    gradient = jax.grad(loss, range(len(arguments)))
+    tangents = tuple(a.conj() + 1 for a in arguments)
+    return jax.jvp(function, arguments, tangents), jax.jvp(gradient, arguments, tangents)
+
+
+def assert_same_derivatives(ours, dense, *arguments, compare=assert_equal):
+    actual, expected = (
+        jax.jit(_derivatives, static_argnums=0)(f, arguments) for f in (ours, dense)
+    )
+    assert [a.dtype for a in jax.tree.leaves(actual)] == [
+        a.dtype for a in jax.tree.leaves(expected)
+    ]
+    compare(actual, expected)
+
+
+def _value_and_gradients(function, arguments):
+    def loss(*arguments):
+        out = function(*arguments)
+        return (out**2).sum(), out
+
+    return jax.jit(jax.grad(loss, range(len(arguments)), has_aux=True))(*arguments)
+
+
+def _stacked(rng, shapes, *nestings):
+    """Operands for `vmap`s with these `in_axes`, from the innermost out."""
+    for size, axes in enumerate(nestings, start=2):
+        pairs = zip(shapes, axes, strict=True)
+        shapes = [s if axis is None else (*s[:axis], size, *s[axis:]) for s, axis in pairs]
+    return [random(rng, shape) for shape in shapes]
+
+
+def assert_same_when_mapped(ours, dense, shapes, nestings, rng, compare=assert_equal):
+    for axes in nestings:
+        ours, dense = jax.vmap(ours, axes), jax.vmap(dense, axes)
+    arguments = _stacked(rng, shapes, *nestings)
+    compare(_value_and_gradients(ours, arguments), _value_and_gradients(dense, arguments))

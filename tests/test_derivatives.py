@@ -8,6 +8,7 @@ import pytest
 from helpers import (
     assert_close,
     assert_equal,
+    assert_same_derivatives,
     densifier,
     example,
     padding_of,
@@ -20,26 +21,6 @@ import jax_spgpu as spgpu
 
 SMALL = with_random_values(with_row_lengths([2, 0, 4, 1, 3], 4))
 to_dense = densifier(SMALL)
-
-
-def derivatives(function, arguments):
-    """The value, both first derivatives, and a second."""
-
-    def loss(*arguments):
-        out = function(*arguments)
-        return (out * out.conj()).real.sum() + out.imag.sum()
-
-    gradient = jax.grad(loss, range(len(arguments)))
-    tangents = tuple(a.conj() + 1 for a in arguments)
-    return jax.jvp(function, arguments, tangents), jax.jvp(gradient, arguments, tangents)
-
-
-def assert_same_derivatives(ours, dense, *arguments):
-    actual, expected = (jax.jit(derivatives, static_argnums=0)(f, arguments) for f in (ours, dense))
-    assert [a.dtype for a in jax.tree.leaves(actual)] == [
-        a.dtype for a in jax.tree.leaves(expected)
-    ]
-    assert_equal(actual, expected)
 
 
 def dense_spmv(values, x, alpha, beta, y, trans="N"):

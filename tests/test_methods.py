@@ -86,13 +86,6 @@ def test_python_types_stand_for_the_default_widths(build):
         assert build(np.eye(2), dtype=float).astype(complex).dtype == np.complex64
 
 
-def test_matrices_are_never_added_slot_by_slot(build):
-    A, B = build(np.array([[1.0, 2], [0, 3]])), build(np.array([[1.0, 0], [2, 3]]))
-    for other in (A.T, B, np.ones((2, 2))):
-        with pytest.raises(TypeError):
-            A + other
-
-
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("transposed", [False, True])
 def test_round_trips_are_exact(build, dtype, transposed):

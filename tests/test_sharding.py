@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_equal, densifier, example, random
+from helpers import assert_close, assert_equal, densifier, example, random
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -124,3 +124,29 @@ def test_values_with_a_reduced_spec(build, rng):
 
         gradient = jax.jit(jax.grad(loss))(*jax.device_put((CSR.data, X), (P(), P(None, "i"))))
     assert_equal(gradient, X.sum(1)[CSR.indices])
+
+
+@pytest.mark.parametrize("format", ["hell", "ell", "from_rows"])
+def test_entrywise_methods_with_operands_split_over_devices(format, rng):
+    indices = np.arange(8)[:, None] + np.array([[0, 1, 3]])
+    A = spgpu.ELL.from_rows(np.ones((8, 3)), indices % 8, (8, 8))
+    A = A if format == "from_rows" else getattr(spgpu, format)(A)
+    values, d = random(rng, (4, A.nnz)), random(rng, 8)
+
+    def head(A, values, d):
+        B = A.with_values(values)
+        return (B.with_diagonal(d).softmax() - B.scale(d, d)).softmax(0) @ d
+
+    heads = jax.vmap(head, (None, 0, None))
+
+    def gradients(function, *arguments):
+        return jax.jit(jax.grad(lambda *a: (function(*a) ** 2).sum(), (1, 2)))(*arguments)
+
+    first = values[0]
+    expected, expected_of_first = gradients(heads, A, values, d), gradients(head, A, first, d)
+    with jax.set_mesh(make_mesh(AxisType.Explicit)):
+        A, values = jax.device_put((A, values), (P(), P("i")))
+        assert_close(gradients(heads, A, values, d), expected)
+        mapped = jax.shard_map(heads, in_specs=(P(), P("i"), P()), out_specs=P("i"))
+        assert_close(gradients(mapped, A, values, d), expected)
+        assert_close(gradients(head, A, *jax.device_put((first, d), P("i"))), expected_of_first)

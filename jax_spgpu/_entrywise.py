@@ -1,0 +1,87 @@
+"""New values for a pattern, slot by slot. Each function returns an array for `with_packed`.
+
+An operand is masked before it meets another, so that NaN in its padding reaches no gradient.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jax_spgpu import _arguments, _dtypes
+from jax_spgpu._primitives.base import whole
+from jax_spgpu._primitives.bilinear import sample
+from jax_spgpu._storage import Storage, compiled
+
+Operation = Callable[[Any, Any], Array]
+
+
+@partial(compiled, static_argnames="operation")
+def combine(A: Storage, operation: Operation, operand: Any) -> Array:
+    """`operation` of each entry and a scalar, or an array in storage order."""
+    stored = A._locate(1) != -1
+    return jnp.where(stored, operation(jnp.where(stored, A.packed, 0), operand), 0)
+
+
+@compiled
+def scale(A: Storage, rows: Array | None, cols: Array | None) -> Array:
+    A._check()
+    given = [factors for factors in (rows, cols) if factors is not None]
+    dtype = _dtypes.supported(jnp.result_type(A.packed, *given), "the scaled matrix")
+    wide = _dtypes.accumulator(dtype)
+    factors = outer(A, rows, cols, wide)
+    return combine(A, _times_widened, factors).astype(dtype)
+
+
+def _times_widened(values: Array, factors: Array) -> Array:
+    return values.astype(factors.dtype) * factors
+
+
+def outer(A: Storage, rows: Array | None, cols: Array | None, dtype: Any) -> Array:
+    """`rows[i] * cols[j]` in the slot of each entry (i, j), where None stands for ones.
+
+    A gather would do, but its derivative is a scatter, whose sums have no fixed order.
+    """
+    pairs = zip((cols, rows) if A.transposed else (rows, cols), A.layout.shape, strict=True)
+    u, v = (jnp.ones(n, dtype) if given is None else given.astype(dtype) for given, n in pairs)
+    return sample(u, v, A.pattern, layout=A.layout, summed=(), dtype=dtype)
+
+
+def diagonal_slots(A: Storage) -> Array:
+    columns = A._locate(1)
+    return (columns != -1) & (columns == A._locate(0))
+
+
+def diagonal_argument(A: Storage, d: Any) -> Array | complex:
+    if type(d) in (int, float, complex):
+        return _arguments.scalar(d, "d")
+    d = _arguments.dense(d, "d")
+    return _arguments.shaped(d, "d", (min(A.shape),), "A.diagonal()") if d.ndim else d
+
+
+def require_diagonal(is_stored: bool) -> None:
+    if not is_stored:
+        raise ValueError(
+            "with_diagonal needs every entry of the diagonal to be stored; build the matrix with "
+            "explicit zeros there, for instance after SciPy's setdiag"
+        )
+
+
+@compiled
+def set_diagonal(A: Storage, d: Any) -> Array:
+    """`d` in every slot of the diagonal."""
+    on_diagonal = diagonal_slots(A)
+    dtype = _dtypes.supported(jnp.result_type(A.packed, d), "the matrix with diagonal d")
+    d = whole(jnp.asarray(d)).astype(dtype)
+    if d.ndim:
+        d = _spread_exactly(A, jnp.pad(d, (0, A.shape[0] - len(d))))
+    return jnp.where(on_diagonal, d, jnp.where(A._locate(1) != -1, A.packed.astype(dtype), 0))
+
+
+def _spread_exactly(A: Storage, rows: Array) -> Array:
+    if _dtypes.is_complex(rows.dtype):  # a complex product with 1 would turn Inf into NaN
+        return jax.lax.complex(_spread_exactly(A, rows.real), _spread_exactly(A, rows.imag))
+    return outer(A, rows, None, rows.dtype)
