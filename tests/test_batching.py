@@ -1,41 +1,16 @@
 """`vmap` in every operand, nested, and with gradients inside and outside it."""
 
-import itertools
+import re
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import scipy.sparse as sp
-from helpers import assert_equal, densifier, example, random
+from helpers import assert_equal, assert_same_when_mapped, densifier, example, random
 
 import jax_spgpu as spgpu
 
 CSR = example("ragged")
 to_dense = densifier(CSR)
-
-
-def value_and_gradients(function, arguments):
-    def loss(*arguments):
-        out = function(*arguments)
-        return (out**2).sum(), out
-
-    return jax.jit(jax.grad(loss, range(len(arguments)), has_aux=True))(*arguments)
-
-
-def stacked(rng, shapes, *nestings):
-    """Operands for `vmap`s with these `in_axes`, from the innermost out."""
-    for size, axes in enumerate(nestings, start=2):
-        pairs = zip(shapes, axes, strict=True)
-        shapes = [s if axis is None else (*s[:axis], size, *s[axis:]) for s, axis in pairs]
-    return [random(rng, shape) for shape in shapes]
-
-
-def assert_same_when_mapped(ours, dense, shapes, nestings, rng):
-    for axes in nestings:
-        ours, dense = jax.vmap(ours, axes), jax.vmap(dense, axes)
-    arguments = stacked(rng, shapes, *nestings)
-    assert_equal(value_and_gradients(ours, arguments), value_and_gradients(dense, arguments))
 
 
 @pytest.mark.parametrize(
@@ -103,36 +78,18 @@ def test_batches_of_no_members_and_of_more_than_one_grid(build, size, rng):
     assert_equal(jax.vmap(lambda v: A.with_values(v) @ x)(values), values * x[None])
 
 
-def temporary_bytes(function, *arguments):
-    return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
+@pytest.mark.parametrize("x_axis", [None, 0])
+def test_a_batch_of_values_is_one_launch_and_so_is_each_gradient(build, x_axis):
+    A = build(CSR)
+    packed, x = np.ones((16, A.packed.size)), np.ones((45, 3) if x_axis is None else (16, 45, 3))
+    mapped = jax.vmap(lambda packed, x: A.with_packed(packed) @ x, (0, x_axis))
 
+    def launches(function):
+        program = jax.jit(function).lower(packed, x).as_text()
+        assert "stablehlo.while" not in program
+        assert not re.search(r"tensor<16x[\dx]*i32>", program)  # a copy of the pattern for each
+        return sorted(re.findall(r"custom_call @spgpu_(product|sample)", program))
 
-def test_attention_heads_need_little_memory(build, rng):
-    nodes, edges, heads = 20_000, 40_000, 8
-    A = build((np.ones(edges, "float32"), rng.integers(0, nodes, (2, edges))), (nodes, nodes))
-
-    def loss(values, A, X):
-        return (jax.vmap(lambda v: A.with_values(v) @ X)(values) ** 2).sum()
-
-    values, X = jnp.ones((heads, A.nnz), "float32"), jnp.ones((nodes, 8), "float32")
-    assert temporary_bytes(jax.grad(loss), values, A, X) < 30e6
-
-
-@pytest.mark.parametrize(
-    "nestings", list(itertools.product([(None, 0), (0, None), (0, 0)], repeat=2))
-)
-def test_no_rule_copies_the_pattern_or_an_entry_for_each_column(nestings, rng):
-    A = spgpu.hell(sp.random_array((300, 300), density=0.5, random_state=rng), dtype="float32")
-    shapes = [A.packed.shape, (300, 16)]
-
-    def loss(packed, X, A):
-        def multiply(packed, X):
-            return A.with_packed(packed) @ X
-
-        for axes in nestings:
-            multiply = jax.vmap(multiply, axes)
-        return (multiply(packed, X) ** 2).sum()
-
-    packed, X = (a.astype("float32") for a in stacked(rng, shapes, *nestings))
-    results = 6 * 300 * 16 * 4
-    assert temporary_bytes(jax.grad(loss, (0, 1)), packed, X, A) < packed.nbytes + 6 * results
+    assert launches(mapped) == ["product"]
+    assert launches(jax.grad(lambda *a: mapped(*a).sum(), 0)) == ["sample"]
+    assert launches(jax.grad(lambda *a: mapped(*a).sum(), 1)) == ["product"]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_equal, random
+from helpers import assert_close, assert_equal, assert_same_derivatives, dense_softmax, random
 
 import jax_spgpu as spgpu
 from jax_spgpu import ELL
@@ -63,16 +63,29 @@ def test_new_indices_need_no_new_trace(rng):
 
 
 @pytest.mark.parametrize("values_axis", [0, None])
-def test_each_member_of_a_vmap_may_have_its_own_indices(values_axis, rng):
+@pytest.mark.parametrize("use", ["product", "transposed", "attention"])
+def test_each_member_of_a_vmap_may_have_its_own_indices(use, values_axis, rng):
     values = random(rng, (4, 300, 3) if values_axis == 0 else (300, 3))
-    indices, x = rng.integers(-1, 9, (4, 300, 3)), random(rng, 9)
+    indices, x, z = rng.integers(-1, 9, (4, 300, 3)), random(rng, (9, 2)), random(rng, (300, 2))
 
-    def gradients(make):
-        mapped = jax.vmap(lambda v, i, x: make(v, i) @ x, (values_axis, 0, None))
-        return jax.grad(lambda v, x: (mapped(v, indices, x) ** 2).sum(), (0, 1))(values, x)
+    def ours(values, indices, x, z):
+        A = ELL.from_rows(values, indices, (300, 9))
+        if use == "attention":
+            # Repeated columns count as often as they occur, in the scores too.
+            A = (A + spgpu.sddmm(A, z, x)).softmax()
+        return A @ x if use != "transposed" else A.T @ z
 
-    expected = gradients(lambda v, i: dense_of(v, i, 9))
-    assert_equal(gradients(lambda v, i: ELL.from_rows(v, i, (300, 9))), expected)
+    def dense(values, indices, x, z):
+        a, counts = dense_of(values, indices, 9), dense_of(np.ones((300, 3)), indices, 9)
+        if use == "attention":
+            a = dense_softmax(a + counts * (z @ x.T), counts > 0, 1)
+        return a @ x if use != "transposed" else a.T @ z
+
+    def over_members(function):
+        mapped = jax.vmap(function, (values_axis, 0, None, None))
+        return lambda values, x, z: mapped(values, indices, x, z)
+
+    assert_same_derivatives(*map(over_members, (ours, dense)), values, x, z, compare=assert_close)
 
 
 @pytest.mark.parametrize(
