@@ -1,4 +1,4 @@
-"""The example, the benchmark and the code in the docs run, and the build chooses well."""
+"""The examples, the benchmark and the code in the docs run, and the build chooses well."""
 
 import json
 import os
@@ -33,6 +33,14 @@ def test_pagerank_agrees_with_scipy(file, tmp_path):
     assert "Relative errors against SciPy" in done.stdout
 
 
+@pytest.mark.parametrize(("name", "steps"), [("graph_attention", 20), ("pruned_mlp", 100)])
+def test_a_training_example_learns_and_plots(name, steps, tmp_path):
+    done = python(f"examples/{name}.py", "--steps", steps, "--plot", tmp_path / "plot.png")
+    assert done.returncode == 0, done.stderr
+    assert float(re.findall(r"([\d.]+)%", done.stdout)[-1]) > 70  # the final accuracy
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_benchmark_writes_a_table_json_and_a_chart(tmp_path):
     sp.save_npz(tmp_path / "mine.npz", example("ragged"))
     done = python("-m", "benchmarks", tmp_path / "mine.npz", "--dtypes=float32", "--out", tmp_path)
@@ -43,8 +51,9 @@ def test_the_benchmark_writes_a_table_json_and_a_chart(tmp_path):
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/reference.md"])
-def test_the_code_in_the_docs_runs(page):
+@pytest.mark.parametrize("page", ["README.md", "docs/reference.md", "docs/training.md"])
+def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
     exec("\n".join(blocks), {})
