@@ -1,1 +1,1 @@
-"""Times `A @ x` beside its peers. Run `python -m benchmarks --help`."""
+"""Run `python -m` with `benchmarks`, `benchmarks.layers` or `benchmarks.gemv`, and `--help`."""

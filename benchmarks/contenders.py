@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse as sp
 from jax import Array
 from jax.experimental import sparse
 
@@ -45,8 +46,7 @@ def time_chain(problem: Problem, name: str, matrix: Any, multiply: Multiply) -> 
     return {name: microseconds(lambda: program(*arguments), length)}
 
 
-def suits_ell(problem: Problem) -> bool:
-    matrix = problem.matrix
+def suits_ell(matrix: sp.csr_array) -> bool:
     return int(np.diff(matrix.indptr).max()) * matrix.shape[0] <= MOST_ELL_PADDING * matrix.nnz
 
 
@@ -55,7 +55,7 @@ def hell(problem: Problem) -> Times:
 
 
 def ell(problem: Problem) -> Times:
-    if not suits_ell(problem):
+    if not suits_ell(problem.matrix):
         return {}
     return time_chain(problem, "ELL", spgpu.ell(problem.matrix), lambda A, x: A @ x)
 
@@ -66,19 +66,10 @@ def interfaces(problem: Problem) -> Times:
     batch = jnp.stack([x] * 8)
     product = jax.jit(lambda A, x: A @ x)
     mapped = jax.jit(jax.vmap(lambda A, x: A @ x, in_axes=(None, 0)))
-
-    @jax.jit
-    def gradients(A: spgpu.HELL, x: Array) -> Any:
-        def loss(packed: Array, x: Array) -> Array:
-            return jnp.square(A.with_packed(packed) @ x).sum()
-
-        return jax.value_and_grad(loss, (0, 1))(A.packed, x)
-
     return {
         "first call": 1e6 * seconds(lambda: product(A, x)),
         "eager": microseconds(lambda: A @ x),
         "jit": microseconds(lambda: product(A, x)),
-        "grad": microseconds(lambda: gradients(A, x)),
         "vmap of 8": microseconds(lambda: mapped(A, batch)),
     }
 
@@ -90,10 +81,9 @@ def conversion(problem: Problem) -> Times:
     }
 
 
-def jax_matrices(problem: Problem) -> dict[str, Any]:
+def jax_matrices(matrix: sp.csr_array) -> dict[str, Any]:
     """Flagged as sorted, without which `BCOO` does not reach cuSPARSE."""
     jax.config.update("jax_bcoo_cusparse_lowering", True)
-    matrix = problem.matrix
     flags = {"indices_sorted": True, "unique_indices": True}
     values, indices, indptr = map(jnp.asarray, (matrix.data, matrix.indices, matrix.indptr))
     coords = jnp.stack(matrix.tocoo(copy=False).coords, axis=1)
@@ -105,7 +95,7 @@ def jax_matrices(problem: Problem) -> dict[str, Any]:
 
 def jax_sparse(problem: Problem) -> Times:
     times: Times = {}
-    for name, matrix in jax_matrices(problem).items():
+    for name, matrix in jax_matrices(problem.matrix).items():
         times |= time_chain(problem, name, matrix, lambda A, x: A @ x)
     return times
 
@@ -116,29 +106,35 @@ def loops(problem: Problem) -> Times:
         return {}
     x, steps = jnp.asarray(problem.x), JAX_SPARSE_CHAIN
     loop = jax.jit(lambda A, x: jax.lax.fori_loop(0, steps, lambda _, x: A @ x, x))
-    matrices = {"HELL": problem.hell, **jax_matrices(problem)}
+    matrices = {"HELL": problem.hell, **jax_matrices(problem.matrix)}
     return {
         f"{name} loop": microseconds(partial(loop, matrix, x), steps)
         for name, matrix in matrices.items()
     }
 
 
-def xla_ell(problem: Problem) -> Times:
-    """ELL in plain `jax.numpy`, column-major."""
-    if not suits_ell(problem):
-        return {}
-    matrix = problem.matrix
+def ell_arrays(matrix: sp.csr_array) -> tuple[Array, Array]:
+    """The values and the indices of ELL in plain `jax.numpy`, column-major."""
     lengths = np.diff(matrix.indptr)
     stored = np.arange(lengths.max()) < lengths[:, None]
     values, indices = np.zeros(stored.shape, matrix.dtype), np.zeros(stored.shape, np.int32)
     values[stored], indices[stored] = matrix.data, matrix.indices
+    return jnp.asarray(values).T, jnp.asarray(indices).T
+
+
+def gather(x: Array, indices: Array) -> Array:
+    return x.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def xla_ell(problem: Problem) -> Times:
+    if not suits_ell(problem.matrix):
+        return {}
 
     def multiply(arrays: tuple[Array, Array], x: Array) -> Array:
-        gathered = x.at[arrays[1]].get(mode="promise_in_bounds", wrap_negative_indices=False)
         # Without the barrier, XLA may fuse one link into the next and redo it for every entry.
-        return jax.lax.optimization_barrier((arrays[0] * gathered).sum(0))
+        return jax.lax.optimization_barrier((arrays[0] * gather(x, arrays[1])).sum(0))
 
-    return time_chain(problem, "XLA ELL", (jnp.asarray(values).T, jnp.asarray(indices).T), multiply)
+    return time_chain(problem, "XLA ELL", ell_arrays(problem.matrix), multiply)
 
 
 def scipy(problem: Problem) -> Times:

@@ -1,15 +1,14 @@
 """cuSPARSE called directly: preprocessed, and replayed from a CUDA graph. It needs CuPy."""
 
-import ctypes
-from ctypes import byref, c_int64, c_size_t, c_void_p
-from functools import cache
+from ctypes import byref, c_int64, c_size_t
 from typing import Any
 
 import cupy
 import numpy as np
-from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from benchmarks.timing import Problem, microseconds
+from benchmarks.nvidia import cusparse as library
+from benchmarks.nvidia import time_graph
+from benchmarks.timing import Problem
 
 # Values of cuSPARSE's enumerations.
 NON_TRANSPOSE, INDEX_32, BASE_ZERO = 0, 2, 0
@@ -23,21 +22,7 @@ MOST_SLICE_PADDING = 4  # slots an entry
 LONGEST_SLICE = 5000
 
 
-@cache
-def library() -> ctypes.CDLL:
-    return ctypes.CDLL(load_nvidia_dynamic_lib("cusparse").abs_path)
-
-
-def call(name: str, *arguments: Any) -> None:
-    plain = (c_void_p(a.data.ptr) if isinstance(a, cupy.ndarray) else a for a in arguments)
-    if status := getattr(library(), f"cusparse{name}")(*plain):
-        raise RuntimeError(f"cusparse{name} failed with status {status}")
-
-
-def create(name: str, *arguments: Any) -> c_void_p:
-    handle = c_void_p()
-    call(f"Create{name}", byref(handle), *arguments)
-    return handle
+call, create = library.call, library.create
 
 
 def time_product(
@@ -51,8 +36,7 @@ def time_product(
     arrays = [x, *(cupy.zeros(problem.matrix.shape[0], x.dtype) for _ in range(2))]
     vectors = [create("DnVec", c_int64(len(array)), array, data_type) for array in arrays]
     alpha, beta = map(np.ctypeslib.as_ctypes_type(x.dtype), (1, 0))
-    handle, stream = create(""), cupy.cuda.Stream(non_blocking=True)
-    call("SetStream", handle, c_void_p(stream.ptr))
+    handle, stream = library.handle
 
     def spmv(stage: str, source: int, target: int, last: Any) -> None:
         operands = (byref(alpha), matrix, vectors[source], byref(beta), vectors[target])
@@ -67,24 +51,14 @@ def time_product(
     stream.synchronize()
     problem.check((arrays[1] if order is None else arrays[1][order.argsort()]).get(), "cuSPARSE")
 
-    stream.begin_capture()
-    source = 0
-    for link in range(problem.chain):
-        target = 1 + link % 2
-        spmv("", source, target, workspace)
-        source = target if problem.square else 0
-    graph = stream.end_capture()
+    def link(index: int) -> None:
+        source = 2 - index % 2 if index and problem.square else 0
+        spmv("", source, 1 + index % 2, workspace)
 
-    def replay() -> Any:
-        graph.launch(stream)
-        return stream.record()
-
-    time = microseconds(replay, problem.chain, lambda event: event.synchronize())
-
+    time = time_graph(stream, link, problem.chain)
     for vector in vectors:
         call("DestroyDnVec", vector)
     call("DestroySpMat", matrix)
-    call("Destroy", handle)
     return time
 
 

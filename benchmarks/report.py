@@ -1,44 +1,30 @@
-"""Turns the measurements into Markdown tables and a chart."""
+"""Turns the measurements of `A @ x` into Markdown tables and a chart."""
 
-import statistics
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks.workloads import GRIDS, HELD_OUT, LARGE
-
-Row = dict[str, Any]
+from benchmarks.tables import Row, grid, grouped, number, speedup, summary
 
 CUSPARSE = ("cuSPARSE CSR", "cuSPARSE SELL")
 JAX_SPARSE = ("BCOO", "BCSR")
 PEERS = (*CUSPARSE, *JAX_SPARSE, "XLA ELL", "SciPy")
 JAX_LOOPS = ("BCOO loop", "BCSR loop")
-INTERFACES = ("first call", "eager", "jit", "grad", "vmap of 8", "HELL loop", *JAX_LOOPS)
+INTERFACES = ("first call", "eager", "jit", "vmap of 8", "HELL loop", *JAX_LOOPS)
 
 
-def speedup(row: Row, peers: Sequence[str], ours: str = "HELL") -> float | None:
-    """Over the fastest of `peers` that ran."""
-    times = row["microseconds"]
-    theirs = [times[peer] for peer in peers if peer in times]
-    return min(theirs) / times[ours] if theirs and ours in times else None
-
-
-def markdown(results: dict[str, Any]) -> str:
-    parts = [", ".join(f"{key}: {value}" for key, value in results["machine"].items())]
-    for dtype, rows in _by_dtype(results).items():
-        parts += [f"### {dtype}, speed-ups", _summary(rows)]
-        parts += [f"### {dtype}, microseconds a product", _products(rows)]
+def tables(results: list[Row]) -> Iterator[str]:
+    for dtype, rows in grouped(results, "dtype").items():
+        yield from (f"### {dtype}, speed-ups", _summary(rows))
+        yield from (f"### {dtype}, microseconds a product", _products(rows))
         if any(row["microseconds"].keys() & INTERFACES for row in rows):
-            parts += [f"### {dtype}, microseconds a call", _table(rows, _times(INTERFACES))]
-        parts += [f"### {dtype}, conversion and memory", _conversion(rows)]
-    return "\n\n".join(parts) + "\n"
+            yield from (f"### {dtype}, microseconds a call", _table(rows, _times(INTERFACES)))
+        yield from (f"### {dtype}, conversion and memory", _conversion(rows))
 
 
-def chart(results: dict[str, Any], path: Path) -> None:
-    groups = _by_dtype(results)
-    names = list(dict.fromkeys(row["matrix"] for row in results["rows"]))
+def chart(results: list[Row], device: object, path: Path) -> None:
+    groups, names = grouped(results, "dtype"), list(grouped(results, "matrix"))
     figure = Figure(figsize=(8, 1.4 + 0.3 * len(names)), layout="constrained")
     axes = figure.subplots()
     height = 0.8 / len(groups)
@@ -50,16 +36,9 @@ def chart(results: dict[str, Any], path: Path) -> None:
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.set_xlabel("speed-up of HELL over the fastest peer on each matrix")
-    axes.set_title(f"A @ x on {results['machine']['device']}")
+    axes.set_title(f"A @ x on {device}")
     figure.legend(loc="outside lower center", ncols=len(groups), frameon=False)
     figure.savefig(path, dpi=110)
-
-
-def _by_dtype(results: dict[str, Any]) -> dict[str, list[Row]]:
-    groups: dict[str, list[Row]] = {}
-    for row in results["rows"]:
-        groups.setdefault(row["dtype"], []).append(row)
-    return groups
 
 
 Columns = dict[str, Callable[[Row], float | None]]
@@ -87,8 +66,6 @@ def _conversion(rows: list[Row]) -> str:
 
 
 def _summary(rows: list[Row]) -> str:
-    sets: dict[str, Collection[str]] = {"large": LARGE, "grids": GRIDS, "held out": HELD_OUT}
-    sets["all"] = [row["matrix"] for row in rows]
     comparisons = (
         ("HELL", "cuSPARSE at its best", CUSPARSE),
         ("HELL", "cuSPARSE CSR", CUSPARSE[:1]),
@@ -97,30 +74,14 @@ def _summary(rows: list[Row]) -> str:
         ("HELL", "SciPy", ("SciPy",)),
         ("ELL", "cuSPARSE CSR", CUSPARSE[:1]),
     )
-    lines = []
-    for ours, title, peers in comparisons:
-        ratios = {row["matrix"]: ratio for row in rows if (ratio := speedup(row, peers, ours))}
-        if not ratios:
-            continue
-        chosen = ([ratios[name] for name in names if name in ratios] for names in sets.values())
-        means = [f"{statistics.geometric_mean(c):.2f} ({len(c)})" if c else "" for c in chosen]
-        worst = min(ratios, key=ratios.__getitem__)
-        lines.append([f"{ours} over {title}", *means, f"{ratios[worst]:.2f}, {worst}"])
-    return _grid(["Geometric mean (matrices)", *sets, "worst"], lines)
+    return summary(
+        {
+            f"{ours} over {title}": {row["matrix"]: speedup(row, peers, ours) for row in rows}
+            for ours, title, peers in comparisons
+        }
+    )
 
 
 def _table(rows: list[Row], columns: Columns) -> str:
-    used = {name: read for name, read in columns.items() if any(map(read, rows))}
-    lines = [[row["matrix"], *(_number(read(row)) for read in used.values())] for row in rows]
-    return _grid(["Matrix", *used], lines)
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
-
-
-def _grid(header: list[str], lines: list[list[str]]) -> str:
-    rule = ["---", *["--:"] * (len(header) - 1)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
+    lines = [[row["matrix"], *(number(read(row)) for read in columns.values())] for row in rows]
+    return grid(["Matrix", *columns], lines)

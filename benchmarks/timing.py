@@ -84,3 +84,35 @@ def microseconds(
         pending = following
     wait(pending)
     return 1e6 * statistics.median(np.diff(ends)) / (calls * products)
+
+
+def check_agreement(result: Any, expected: Any, name: str) -> None:
+    """For results too large to check on the host: two contenders must agree."""
+    for pair in zip(jax.tree.leaves(result), jax.tree.leaves(expected), strict=True):
+        if not _agree(*pair):
+            raise RuntimeError(f"{name} and jax_spgpu disagree")
+
+
+@jax.jit
+def _agree(result: jax.Array, expected: jax.Array) -> jax.Array:
+    return abs(result - expected).max() <= 1e-3 * abs(expected).max()
+
+
+def time_calls(
+    function: Callable[..., Any], fixed: Any, operands: tuple[Any, ...], links: int
+) -> tuple[float, Any]:
+    """The microseconds and the result of `function(fixed, *operands)` under `jit`.
+
+    One program makes `links` calls, to hide its dispatch. It returns all their results, and a
+    barrier makes each call wait for the one before, so XLA can neither drop nor merge them.
+    """
+
+    def chain(fixed: Any, operands: tuple[Any, ...]) -> list[Any]:
+        results = [function(fixed, *operands)]
+        for _ in range(links - 1):
+            operands, results[-1] = jax.lax.optimization_barrier((operands, results[-1]))
+            results.append(function(fixed, *operands))
+        return results
+
+    program = jax.jit(chain)
+    return microseconds(lambda: program(fixed, operands), links), program(fixed, operands)[0]

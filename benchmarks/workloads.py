@@ -8,7 +8,7 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.spatial import KDTree
+from scipy.spatial import Delaunay, KDTree
 
 
 def path_graph(points: int) -> sp.csr_array:
@@ -51,7 +51,7 @@ def mesh(points: int, neighbours: int) -> sp.csr_array:
 def rmat(scale: int, degree: int) -> sp.csr_array:
     """A power-law graph with Graph500's quadrant weights and shuffled vertices."""
     rng, edges = np.random.default_rng(0), degree << scale
-    rows, cols = np.zeros((2, edges), np.int32)
+    rows = cols = np.zeros(edges, int)
     for _ in range(scale):
         draw = rng.random(edges, np.float32)
         lower = draw > 0.76
@@ -98,6 +98,26 @@ HELD_OUT: Generators = {
     "rmat_19": lambda: rmat(19, 24),
     "uniform_300k": lambda: uniform(300_000, 50),
     "pruned_4k": lambda: uniform(4096, 1200),
+}
+
+
+def hexahedra(side: int) -> np.ndarray:
+    """The eight nodes of each cell of a cubic grid."""
+    nodes = np.arange((side + 1) ** 3, dtype=np.int32).reshape((side + 1,) * 3)
+    return np.lib.stride_tricks.sliding_window_view(nodes, (2, 2, 2)).reshape(-1, 8)
+
+
+def tetrahedra(points: int) -> np.ndarray:
+    """The four nodes of each cell of a Delaunay mesh, numbered as a mesher would, by nearness."""
+    cloud = np.random.default_rng(0).random((points, 3))
+    cells = Delaunay(cloud[KDTree(cloud, leafsize=16).indices]).simplices
+    return cells[np.argsort(cells.min(1), kind="stable")]
+
+
+ELEMENTS: dict[str, Callable[[], np.ndarray]] = {
+    "hex_20": lambda: hexahedra(20),
+    "hex_90": lambda: hexahedra(90),
+    "tet_200k": lambda: tetrahedra(200_000),
 }
 
 

@@ -45,10 +45,10 @@ def test_the_benchmark_writes_a_table_json_and_a_chart(tmp_path):
     sp.save_npz(tmp_path / "mine.npz", example("ragged"))
     done = python("-m", "benchmarks", tmp_path / "mine.npz", "--dtypes=float32", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
-    (row,) = json.loads((tmp_path / "results.json").read_text())["rows"]
+    (row,) = json.loads((tmp_path / "product.json").read_text())["rows"]
     assert {"HELL", "ELL", "BCOO", "eager"} <= row["microseconds"].keys()
-    assert "| mine |" in (tmp_path / "results.md").read_text()
-    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+    assert "| mine |" in (tmp_path / "product.md").read_text()
+    assert (tmp_path / "product.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(

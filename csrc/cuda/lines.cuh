@@ -22,11 +22,10 @@ __global__ void __maxnreg__(64) visit_slots(View views, u32 team_shift, Operatio
 // The next `Count` offsets of a lane, of which `left` exist. The others are kNone.
 template <int Count, class Offset>
 __device__ __forceinline__ void load_offsets(u32 (&offsets)[Count], const Offset* first, u32 stride, int left) {
-  const char* bytes = opaque(reinterpret_cast<const char*>(first));
+  first = opaque(first);
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
-    const auto* address = reinterpret_cast<const Offset*>(bytes + u64{stride} * u32(i * sizeof(Offset)));
-    offsets[i] = i < left ? read_only(address) : kNone;
+    offsets[i] = i < left ? read_only(first + u64(i) * stride) : kNone;
   }
 }
 
@@ -56,8 +55,21 @@ class DenseRows {
 // Lines whose loads a thread issues together.
 inline constexpr int kBatchLines = 8;
 
-// Calls `visit(lane, line, offsets, left)` with each batch of lines of this warp's part of a hack.
-// The whole warp makes each call. `left` lines exist from `line` on.
+// Calls `run` with `count` as a constant, or with `Most` for more.
+template <int Least, int Most, class Run>
+__device__ __forceinline__ void with_constant(int count, Run&& run) {
+  constexpr int kMiddle = (Least + Most) / 2;
+  if constexpr (Least == Most) {
+    run(std::integral_constant<int, Least>());
+  } else if (count <= kMiddle) {
+    with_constant<Least, kMiddle>(count, run);
+  } else {
+    with_constant<kMiddle + 1, Most>(count, run);
+  }
+}
+
+// Calls `visit(lane, line, offsets)` with each batch of lines of this warp's part of a hack. The
+// whole warp makes each call: a thread without a lane repeats the work of the last one.
 template <class View, class Visit>
 __device__ __forceinline__ void for_each_batch(const View& views, u32 team_shift, Visit&& visit) {
   const Teammate self(blockIdx.x, team_shift);
@@ -66,13 +78,14 @@ __device__ __forceinline__ void for_each_batch(const View& views, u32 team_shift
   const Hack hack = view.hack(self.team);
   const Lane lane(view, self.team, hack, lesser(self.lane, hack.lanes - 1));
   hack.with_offsets([&](const auto* block) {
-    block += hack.block_lane(self.lane);
+    block += hack.block_lane(lane.lane);
 #pragma unroll 1
     for (u32 line = self.part * kBatchLines; line < hack.depth; line += kBatchLines << team_shift) {
-      const int left = self.lane < hack.lanes ? hack.depth - line : 0;
-      u32 offsets[kBatchLines];
-      load_offsets(offsets, block + line * hack.block_stride, hack.block_stride, left);
-      visit(lane, line, offsets, left);
+      with_constant<1, kBatchLines>(hack.depth - line, [&]<int Count>(std::integral_constant<int, Count>) {
+        u32 offsets[Count];
+        load_offsets(offsets, block + line * hack.block_stride, hack.block_stride, Count);
+        visit(lane, line, offsets);
+      });
     }
   });
 }

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "cuda/launch.cuh"
-#include "cuda/streaming.cuh"
-#include "cuda/team.cuh"
-#include "operations.h"
+#include "cuda/lines.cuh"
 
 namespace spgpu {
 
@@ -25,19 +23,6 @@ struct Schedule {
   // Multiples of the golden ratio spread the kept blocks evenly over the launch.
   __device__ bool keeps(u32 block) const { return block * 0x9e3779b9u <= kept_share; }
 };
-
-// Calls `run` with `count` as a constant.
-template <int Least, int Most, class Run>
-__device__ __forceinline__ void with_constant(int count, Run&& run) {
-  constexpr int kMiddle = (Least + Most) / 2;
-  if constexpr (Least == Most) {
-    run(std::integral_constant<int, Least>());
-  } else if (count <= kMiddle) {
-    with_constant<Least, kMiddle>(count, run);
-  } else {
-    with_constant<kMiddle + 1, Most>(count, run);
-  }
-}
 
 // Multiplies one lane of hack `h`, or this warp's part of that lane.
 template <class View, class V, class X>

@@ -22,7 +22,7 @@ __global__ void __maxnreg__(sizeof(T) <= 4 ? 48 : 80)
   const auto across = [&](int i) { return i * kPitch + thread; };
   const auto along = [&](int i) { return thread % kBatchLines * kPitch + thread / kBatchLines + i * kLanesAtOnce; };
 
-  for_each_batch(views, team_shift, [&](const Lane<View>& lane, u32 line, const u32* offsets, int left) {
+  for_each_batch(views, team_shift, [&]<int Count>(const Lane<View>& lane, u32 line, const u32 (&offsets)[Count]) {
     const auto in_storage = [&](auto* packed, int i) {
       const u32 first = lane.hack.slot(line, lane.lane), stride = lane.hack.slot_stride;
       if constexpr (View::kMapped) {
@@ -36,14 +36,14 @@ __global__ void __maxnreg__(sizeof(T) <= 4 ? 48 : 80)
     T moved[kBatchLines];
     if (!relayout.to_packed) {
 #pragma unroll
-      for (int i = 0; i < kBatchLines; ++i) moved[i] = i < left ? read_only(in_storage(in, i)) : T{};
+      for (int i = 0; i < Count; ++i) moved[i] = read_only(in_storage(in, i));
     }
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < kBatchLines; ++i) {
       const u32 position = lane.position(line + i);
-      positions[across(i)] = offsets[i] < lane.limit && position < relayout.entries ? position : kNone;
-      if (!relayout.to_packed) elements[across(i)] = moved[i];
+      positions[across(i)] = i < Count && offsets[i] < lane.limit && position < relayout.entries ? position : kNone;
+      if (i < Count && !relayout.to_packed) elements[across(i)] = moved[i];
     }
     __syncwarp();
     if (!relayout.to_packed) {
@@ -62,8 +62,8 @@ __global__ void __maxnreg__(sizeof(T) <= 4 ? 48 : 80)
     for (int i = 0; i < kBatchLines; ++i) elements[along(i)] = moved[i];
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < kBatchLines; ++i) {
-      if (View::kMapped ? positions[across(i)] != kNone : i < left) *in_storage(out, i) = elements[across(i)];
+    for (int i = 0; i < Count; ++i) {
+      if (!View::kMapped || positions[across(i)] != kNone) *in_storage(out, i) = elements[across(i)];
     }
   });
 }

@@ -10,19 +10,19 @@ template <class View, class V, class X>
 __global__ void __maxnreg__(sizeof(X) <= 4 ? 40 : sizeof(X) == 8 ? 48 : 64)
     sample_vectors(View views, u32 team_shift, Sample<V, X> sample) {
   using Sum = SumOf<X>;
-  for_each_batch(views, team_shift, [&](const Lane<View>& lane, u32 line, const u32* offsets, int left) {
+  for_each_batch(views, team_shift, [&]<int Count>(const Lane<View>& lane, u32 line, const u32 (&offsets)[Count]) {
     const Hack& hack = lane.hack;
     const X u = read_only(sample.u[blockIdx.y] + lesser(lane.row, views.rows - 1));
     const DenseRows v(sample.v[blockIdx.y], 1, hack);
-    X gathered[kBatchLines];
+    X gathered[Count];
 #pragma unroll
-    for (int i = 0; i < kBatchLines; ++i) gathered[i] = v.template load<1>(offsets[i]).elements[0];
+    for (int i = 0; i < Count; ++i) gathered[i] = v.template load<1>(offsets[i]).elements[0];
     V* out = opaque(sample.out[blockIdx.y] + hack.slot(line, lane.lane));
 #pragma unroll
-    for (int i = 0; i < kBatchLines; ++i) {
+    for (int i = 0; i < Count; ++i) {
       const Sum sum = offsets[i] < lane.limit ? convert<Sum>(u) * convert<Sum>(gathered[i])
                                               : sample.without_entry(View::is_stray(offsets[i]));
-      if (i < left) store_streaming(out + u64(i) * hack.slot_stride, convert<V>(sum));
+      store_streaming(out + u64(i) * hack.slot_stride, convert<V>(sum));
     }
   });
 }

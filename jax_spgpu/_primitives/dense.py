@@ -44,7 +44,9 @@ def call_dot(
     matrices = a.reshape(*folding.members, *layout.shape)
     # The vectors are conjugated in place of the matrix, which would be copied.
     vectors = folding.block(x.conj() if conjugate else x)
-    out = folding.unfold_block(_dot(vectors, -1, matrices, -2 if transposed else -1))
+    # In these orders, XLA reads the matrix along its rows.
+    out = _dot(vectors, -1, matrices, -2) if transposed else _dot(matrices, -1, vectors, -1).mT
+    out = folding.unfold_block(out)
     return scaled(out.conj() if conjugate else out, *scaling).astype(x.dtype)
 
 
@@ -97,10 +99,11 @@ def call_outer(
 
 
 def _dot(left: Array, left_axis: int, right: Array, right_axis: int) -> Array:
-    """Contracts two stacks of matrices at full precision. `left` has the wider type."""
+    """Contracts two stacks of matrices at full precision."""
     members = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     left, right = (jnp.broadcast_to(a, (*members, *a.shape[-2:])) for a in (left, right))
     batch = tuple(range(len(members)))
     contracted = ((left.ndim + left_axis,), (right.ndim + right_axis,))
-    wide = _dtypes.accumulator(left.dtype)
+    with jax.numpy_dtype_promotion("standard"):
+        wide = _dtypes.accumulator(jnp.result_type(left, right))
     return jax.lax.dot_general(left, right, (contracted, (batch, batch)), "highest", wide)

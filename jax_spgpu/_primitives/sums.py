@@ -16,7 +16,7 @@ from jax_spgpu._primitives.folding import Folding, layout_attribute
 class Sums(NamedTuple):
     """Describes a HELL pattern with a row for each sum, which lists that sum's terms."""
 
-    count: int
+    length: int
     walk: Walk
 
 
@@ -28,7 +28,7 @@ def add_terms(terms: Array, words: Array, owners: Array, *, sums: Sums) -> Array
 def _result(
     elements: Any, _: Any, owners: Any, *, sums: Sums, transposed: bool
 ) -> tuple[int, np.dtype]:
-    return owners.shape[-1] if transposed else sums.count, elements.dtype
+    return owners.shape[-1] if transposed else sums.length, elements.dtype
 
 
 def _call(elements: Array, words: Array, owners: Array, *, sums: Sums, transposed: bool) -> Array:
@@ -36,7 +36,7 @@ def _call(elements: Array, words: Array, owners: Array, *, sums: Sums, transpose
     if transposed:
         return folding.unfold_flat(_copy_back(folding.flat(elements), folding.flat(owners)))
     results = (
-        folding.result(elements.dtype, sums.count),
+        folding.result(elements.dtype, sums.length),
         folding.result(_dtypes.accumulator(elements.dtype), sums.walk.workspace_rows),
     )
     out, _ = jax.ffi.ffi_call("spgpu_sum", results)(
