@@ -30,6 +30,7 @@ add_backend(_cpu "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
   csrc/analysis/analysis.cc csrc/analysis/blocks.cc csrc/analysis/hot_columns.cc
   csrc/analysis/fingerprint.cc csrc/analysis/plan.cc)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
+target_compile_options(_cpu PRIVATE -fopenmp-simd)  # the pragmas alone, with no runtime
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_compile_options(_cpu PRIVATE -mavx)  # which jaxlib needs too
 endif()
@@ -48,8 +49,8 @@ if(JAX_SPGPU_CUDA)
 
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " ARCHITECTURES)
   add_backend(_cuda "nvcc ${CMAKE_CUDA_COMPILER_VERSION} for ${ARCHITECTURES}"
-    csrc/cuda/product.cu csrc/cuda/slots.cu csrc/cuda/device.cc csrc/cuda/module.cc
-    csrc/cublas/gemv.cc csrc/cublas/handles.cc csrc/cublas/library.cc)
+    csrc/cuda/product.cu csrc/cuda/slots.cu csrc/cuda/context.cc csrc/cuda/device.cc
+    csrc/cuda/module.cc csrc/cublas/gemv.cc csrc/cublas/handles.cc csrc/cublas/library.cc)
   target_include_directories(_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_link_libraries(_cuda PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(_cuda PROPERTIES CUDA_VISIBILITY_PRESET hidden)

@@ -54,7 +54,10 @@ class Layer:
 
     @cached_property
     def ell_arrays(self) -> tuple[Array, Array]:
-        return contenders.ell_arrays(self.matrix)
+        """Padding points to many columns, or the gradient's atomics would all meet in one."""
+        values, indices = contenders.ell_arrays(self.matrix)
+        own = jnp.arange(values.shape[1], dtype=indices.dtype) % self.matrix.shape[1]
+        return values, jnp.where(values == 0, own, indices)
 
     def dense(self, axis: int, k: int) -> Array:
         return normal(self.matrix.shape[axis], *[k] * (k > 1), seed=axis)

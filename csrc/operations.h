@@ -57,6 +57,12 @@ struct Output {
   SPGPU_INLINE void store(u32 member, i64 index, Sum sum) const {
     out[member][index] = scaled<1>(member, index, {sum}).elements[0];
   }
+
+  // On a GPU the place must be aligned to the whole pack.
+  template <int Count>
+  SPGPU_INLINE void store(u32 member, i64 index, const Sum (&sums)[Count]) const {
+    write_only(out[member] + index, scaled(member, index, sums));
+  }
 };
 
 // The product of values of type V with a block of type X.
@@ -87,6 +93,17 @@ struct Product {
       partials[member][h * columns + column] = sum;
     } else if (row < view.rows) {
       output.store(member, row * columns + column, sum);
+    }
+  }
+
+  // The same for neighbouring columns.
+  template <class View, int Count>
+  SPGPU_INLINE void deliver(const View& view, u32 member, u32 h, u32 row, i64 column,
+                            const Sum (&sums)[Count]) const {
+    if (view.is_piece(h)) {
+      for (int c = 0; c < Count; ++c) partials[member][h * columns + column + c] = sums[c];
+    } else if (row < view.rows) {
+      output.store(member, row * columns + column, sums);
     }
   }
 

@@ -52,6 +52,16 @@ SPGPU_INLINE T read_only(const T* address) {
 #endif
 }
 
+// Stores what the running kernel never reads, which a GPU then evicts first.
+template <class T>
+SPGPU_INLINE void write_only(void* address, const T& value) {
+#ifdef __CUDA_ARCH__
+  __stcs(static_cast<WordOf<T>*>(address), same_bits<WordOf<T>>(value));
+#else
+  memcpy(address, &value, sizeof value);
+#endif
+}
+
 template <class T>
 SPGPU_INLINE constexpr T lesser(T a, T b) {
   return a < b ? a : b;

@@ -15,15 +15,21 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_sparse(value: Any) -> bool:
+    """Ours, SciPy's or JAX's."""
+    return hasattr(value, "todense")
+
+
 def dense(value: Any, name: str) -> Array:
     if isinstance(value, jax.Array):
         return value
     try:
         return jnp.asarray(value)
     except (TypeError, ValueError) as error:
+        cure = "; for two sparse operands, use SciPy or make one dense with todense()"
         raise TypeError(
-            f"{name} must be a dense array of numbers, got {type(value).__name__}; "
-            "for two sparse operands, use SciPy or make one dense with todense()"
+            f"{name} must be a dense array of numbers, got {type(value).__name__}"
+            + (cure if is_sparse(value) else "")
         ) from error
 
 

@@ -1,7 +1,9 @@
 """Triplets whose pattern is analysed once, and whose values then come under `jit`."""
 
+import copy
 import dataclasses
 import math
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -76,14 +78,33 @@ class Assembler:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the triplets and no layout, so every later release can open it."""
+        self._check()
         owners = np.asarray(self._owners).reshape(self._values_shape)
         coords = self(np.zeros(owners.shape, np.float32)).coords
         rows, cols = (np.append(axis, np.int32(-1))[owners] for axis in coords)
         return type(self), (rows, cols, self.shape)
 
+    def __copy__(self) -> Self:
+        return jax.tree.map(lambda leaf: leaf, self)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return jax.tree.map(partial(copy.deepcopy, memo=memo), self)
+
+    def _check(self) -> None:
+        leaves = (*self._empty.pattern, self._words, self._owners)
+        walks = (*self._empty.layout.walks, self._sums.walk)
+        lengths = (*(walk.words for walk in walks), math.prod(self._values_shape))
+        for leaf, length in zip(leaves, lengths, strict=True):
+            if getattr(leaf, "dtype", None) != np.int32 or leaf.shape != (length,):
+                raise ValueError(
+                    "this Assembler's int32 arrays were filtered out, cast, stacked or replaced; "
+                    "use the one that Assembler(rows, cols, shape) made"
+                )
+
 
 @compiled
 def _assemble(assembler: Assembler, values: Array) -> Array:
+    assembler._check()
     terms = whole(values).astype(_dtypes.floating(values.dtype, "values")).ravel()
     totals = add_terms(terms, assembler._words, assembler._owners, sums=assembler._sums)
     matrix = assembler._empty

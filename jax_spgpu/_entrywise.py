@@ -3,6 +3,7 @@
 An operand is masked before it meets another, so that NaN in its padding reaches no gradient.
 """
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -32,12 +33,13 @@ def scale(A: Storage, rows: Array | None, cols: Array | None) -> Array:
     given = [factors for factors in (rows, cols) if factors is not None]
     dtype = _dtypes.supported(jnp.result_type(A.packed, *given), "the scaled matrix")
     wide = _dtypes.accumulator(dtype)
-    factors = outer(A, rows, cols, wide)
-    return combine(A, _times_widened, factors).astype(dtype)
-
-
-def _times_widened(values: Array, factors: Array) -> Array:
-    return values.astype(factors.dtype) * factors
+    scaled = dataclasses.replace(A, packed=A.packed.astype(wide))
+    # One side at a time: the product of the two factors could overflow where no entry does.
+    for side in ((rows, None), (None, cols)):
+        if any(factors is not None for factors in side):
+            packed = combine(scaled, jnp.multiply, outer(A, *side, wide))
+            scaled = dataclasses.replace(A, packed=packed)
+    return jnp.where(A._locate(1) != -1, scaled.packed, 0).astype(dtype)
 
 
 def outer(A: Storage, rows: Array | None, cols: Array | None, dtype: Any) -> Array:

@@ -22,6 +22,7 @@ S = TypeVar("S", bound=Storage)
 AnyArray = TypeVar("AnyArray", Array, np.ndarray)
 
 _OUT_OF_RANGE = _native.MAX_COUNT  # an index that makes its row NaN in any matrix
+_MOST_SLOTS_IN_PAIRS = 1024  # up to here, comparing all of a row's slots beats XLA's sort
 _pitch = _native.cpu.ell_pitch
 
 
@@ -148,14 +149,33 @@ def _set_diagonal(A: S, d: Any) -> S:
 
 def merge_duplicates(A: Storage, filler: float) -> Array:
     """`packed` with each entry's whole value in its first slot, and `filler` in its others."""
-    indices = _as_lines(A, A.pattern[0])
-    slots = jnp.arange(indices.size, dtype=indices.dtype)
+    first = _first_slots(A)
+    totals = jnp.zeros_like(A.packed).at[first].add(A.packed)
+    return jnp.where(first == jnp.arange(len(first), dtype=first.dtype), totals, filler)
 
-    def meet(first: Array, line: tuple[Array, Array]) -> tuple[Array, None]:
-        own_indices, own_slots = (part[None] for part in line)
-        return jnp.where(indices == own_indices, own_slots, first), None
 
-    # Comparing all pairs beats XLA's sort up to hundreds of slots a row.
-    lines = (indices, _as_lines(A, slots))
-    first = jax.lax.scan(meet, indices, lines, reverse=True, unroll=8)[0].ravel()
-    return jnp.where(first == slots, jnp.zeros_like(A.packed).at[first].add(A.packed), filler)
+def without_repeats(A: Storage, packed: Array) -> Array:
+    """`packed` with zero in every slot of an entry but its first."""
+    first = _first_slots(A)
+    return jnp.where(first == jnp.arange(len(first), dtype=first.dtype), packed, 0)
+
+
+def _first_slots(A: Storage) -> Array:
+    """For each slot, the first of its row that has the same index."""
+    indices = _as_lines(A, whole(A.pattern[0]))
+    slots = _as_lines(A, jnp.arange(indices.size, dtype=indices.dtype))
+    if len(indices) <= _MOST_SLOTS_IN_PAIRS:
+
+        def meet(first: Array, line: tuple[Array, Array]) -> tuple[Array, None]:
+            own_indices, own_slots = (part[None] for part in line)
+            return jnp.where(indices == own_indices, own_slots, first), None
+
+        return jax.lax.scan(meet, indices, (indices, slots), reverse=True, unroll=16)[0].ravel()
+    ordered, origins = jax.lax.sort((indices, slots), 0, is_stable=True, num_keys=1)
+    starts = jax.lax.cummax(jnp.where(ordered != jnp.roll(ordered, 1, 0), slots, slots[:1]))
+    return (
+        jnp.zeros_like(indices)
+        .ravel()
+        .at[origins]
+        .set(origins.ravel()[starts], unique_indices=True)
+    )

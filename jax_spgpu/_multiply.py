@@ -69,7 +69,7 @@ def _operands(
     if x.ndim == 0 or x.shape[axis] != columns:
         raise ValueError(
             f"x must have length {columns} along axis {axis} to multiply a matrix of shape "
-            f"{shape}, got shape {x.shape}"
+            f"{shape} (after any transposition), got shape {x.shape}"
         )
     out_shape = list(x.shape)
     out_shape[axis] = rows

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jax_spgpu import _arguments, _dtypes
+from jax_spgpu import _arguments, _dtypes, _from_rows
 from jax_spgpu._matrix import Matrix, compiled
 from jax_spgpu._multiply import multiply, multiply_dense
 from jax_spgpu._primitives.bilinear import sample
@@ -59,13 +59,13 @@ def gemv(
     `gemm`, and a batch of matrices one strided-batched call.
 
     Args:
-        a: A matrix, which is never copied.
+        a: A matrix, which cuBLAS reads in place.
         x: A vector.
         atomics: Lets cuBLAS use atomics for this call, so that its rounding may vary.
         math: cuBLAS's math mode for this call. Only "tf32" gives up precision.
     """
-    if isinstance(a, Matrix):
-        raise TypeError(f"a must be dense, got {type(a).__name__}; use spmv")
+    if _arguments.is_sparse(a):
+        raise TypeError(f"a must be dense, got {type(a).__name__}; use spmv, with hell(a)")
     a, x = _arguments.dense(a, "a"), _arguments.dense(x, "x")
     if a.ndim != 2 or x.ndim != 1:
         raise ValueError(
@@ -108,7 +108,8 @@ def _sample(A: Matrix, u: Array, v: Array) -> Array:
     _arguments.shaped(v, "v", (columns, *u.shape[1:]), "u but with a row for each column of A")
     dtype = _dtypes.floating(jnp.result_type(u, v), "the product of u and v")
     left, right = (jnp.atleast_2d(a.astype(dtype).T) for a in ((v, u) if A.transposed else (u, v)))
-    return sample(left, right, A.pattern, layout=A.layout, summed=(-2,), dtype=dtype)[0]
+    packed = sample(left, right, A.pattern, layout=A.layout, summed=(-2,), dtype=dtype)[0]
+    return _from_rows.without_repeats(A, packed) if A.layout.is_from_rows else packed
 
 
 def _check_matrix(A: Any) -> None:

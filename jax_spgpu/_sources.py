@@ -4,6 +4,7 @@ SciPy's conversions trust their input, so indices are checked and values are cas
 them. Nothing here writes to the caller's arrays.
 """
 
+import os
 from typing import Any, NamedTuple
 
 import jax
@@ -194,9 +195,10 @@ def _host(value: Any, name: str, ndim: int = 1) -> np.ndarray:
         )
     array = np.asarray(value)
     if array.dtype.kind in "OSU":
+        cure = "; read files with scipy.io.mmread or scipy.sparse.load_npz"
         raise TypeError(
-            f"{name} must be an array of numbers, got {type(value).__name__} of {array.dtype}; "
-            "read files with scipy.io.mmread or scipy.sparse.load_npz"
+            f"{name} must be an array of numbers, got {type(value).__name__} of {array.dtype}"
+            + (cure if isinstance(value, str | os.PathLike) else "")
         )
     if array.ndim != ndim:
         raise ValueError(f"{name} must be {ndim}-dimensional, got shape {array.shape}")

@@ -1,5 +1,6 @@
 """The GPUs, their limits, and the cuBLAS handles that `gemv` keeps."""
 
+import contextlib
 import dataclasses
 import operator
 from typing import Any
@@ -60,9 +61,17 @@ def device_info(device: Any = None) -> DeviceInfo:
 
 def synchronize(device: Any = None) -> None:
     """Waits for the programs that JAX has queued on a device, which may be a CPU."""
-    # A device runs its programs in order. cudaDeviceSynchronize would break any CUDA graph that
-    # another thread is recording.
-    (jax.device_put(np.zeros(1, np.int32), _resolve(device)) + 1).block_until_ready()
+    # cudaDeviceSynchronize would break any CUDA graph that another thread is recording. A GPU runs
+    # its programs in order, so one more marks their end. A CPU keeps only each thread's in order.
+    device = _resolve(device)
+    with jax.set_mesh(None):
+        marker = -jax.device_put(np.zeros(1, np.int32), device)
+    others = jax.live_arrays("cpu") if device.platform == "cpu" else []
+    for array in others:
+        with contextlib.suppress(RuntimeError):  # deleted meanwhile, or its owner's failure
+            if device in array.devices():
+                array.block_until_ready()
+    marker.block_until_ready()
 
 
 def get_limit(name: str, device: Any = None) -> int:
@@ -85,7 +94,10 @@ def handle_count() -> int:
 
 
 def release_handles() -> None:
-    """Frees this package's cuBLAS handles. Programs go on running, and make new ones."""
+    """Frees this package's cuBLAS handles. Programs go on running, and make new ones.
+
+    It briefly opens a CUDA context of its own on each GPU, which needs some free memory there.
+    """
     if _native.cuda:
         _native.cuda.release_handles()
 
@@ -100,7 +112,7 @@ def _resolve(device: Any) -> Any:
     if device is None or isinstance(device, str):  # the default may be a platform's name
         return jax.local_devices(backend=device)[0]
     local = jax.local_devices()
-    if isinstance(device, int) and 0 <= device < len(local):
+    if np.issubdtype(type(device), np.integer) and 0 <= device < len(local):
         return local[device]
     if not isinstance(device, jax.Device) or device.process_index != jax.process_index():
         raise ValueError(f"device must be one of jax.local_devices() or its index, got {device!r}")

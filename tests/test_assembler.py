@@ -1,5 +1,6 @@
 """`Assembler` against `numpy.add.at`, and against a dense scatter under transformations."""
 
+import copy
 import pickle
 
 import jax
@@ -165,3 +166,14 @@ def test_traced_indices_and_misshapen_values_are_refused():
         jax.jit(lambda rows: spgpu.Assembler(rows, 0, (2, 2)))(np.arange(2))
     with pytest.raises(ValueError, match=r"values must have shape \(2,\)"):
         spgpu.Assembler([0, 1], 0, (2, 2))(np.ones(3))
+
+
+def test_copies_share_the_analysis_and_damaged_ones_are_refused():
+    assemble = spgpu.Assembler([0, 1, 1], [1, 0, 0], (2, 2))
+    for duplicate in (copy.copy, copy.deepcopy):
+        assert_equal(jax.jit(lambda a, f=duplicate: f(a)(np.ones(3)).values)(assemble), [1, 2])
+    for damage in (lambda _: None, lambda a: a.astype(float), lambda a: a[:-1]):
+        damaged = copy.deepcopy(jax.tree.map(damage, assemble))
+        for use in (lambda a: a(np.ones(3)), pickle.dumps):
+            with pytest.raises(ValueError, match="filtered out, cast"):
+                use(damaged)

@@ -324,3 +324,9 @@ def test_a_bad_traced_index_stays_nan():
 def test_misuse_is_explained(matrix_of, call, error, message):
     with pytest.raises(error, match=message):
         call(matrix_of(SMALL.data))
+
+
+@pytest.mark.parametrize(("entry", "factor"), [(2.0**-100, 2.0**70), (2.0**100, 2.0**-80)])
+def test_scale_overflows_only_where_the_result_does(build, entry, factor):
+    factors = np.float32([factor])
+    assert build(np.float32([[entry]])).scale(factors, factors).values == entry * factor**2

@@ -71,14 +71,13 @@ def test_each_member_of_a_vmap_may_have_its_own_indices(use, values_axis, rng):
     def ours(values, indices, x, z):
         A = ELL.from_rows(values, indices, (300, 9))
         if use == "attention":
-            # Repeated columns count as often as they occur, in the scores too.
             A = (A + spgpu.sddmm(A, z, x)).softmax()
         return A @ x if use != "transposed" else A.T @ z
 
     def dense(values, indices, x, z):
         a, counts = dense_of(values, indices, 9), dense_of(np.ones((300, 3)), indices, 9)
         if use == "attention":
-            a = dense_softmax(a + counts * (z @ x.T), counts > 0, 1)
+            a = dense_softmax(a + z @ x.T, counts > 0, 1)
         return a @ x if use != "transposed" else a.T @ z
 
     def over_members(function):
@@ -132,3 +131,24 @@ def test_empty_shapes(shape, k):
 def test_bad_arrays_are_named(values, indices, error, message):
     with pytest.raises(error, match=message):
         ELL.from_rows(values, indices, (2, 2))
+
+
+@pytest.mark.parametrize("slots", [5, 1100])
+def test_a_column_that_a_row_repeats_is_one_entry(slots, rng):
+    indices = rng.integers(-1, 4 + slots // 8, (3, slots))
+    shape = (3, 4 + slots // 8)
+    E = spgpu.ELL.from_rows(random(rng, indices.shape), indices, shape)
+    u, v = (random(rng, (n, 2)) for n in shape)
+
+    @jax.jit
+    def results(A):
+        scores = spgpu.sddmm(A, u, v)
+        gradient = jax.grad(lambda u: spgpu.sddmm(A, u, v).sum())(u)
+        return (
+            scores.todense(),
+            spgpu.sddmm(A.T, v, u).todense(),
+            scores.softmax().todense(),
+            gradient,
+        )
+
+    assert_close(results(E), results(spgpu.hell(E)))

@@ -168,11 +168,19 @@ def test_gradients_through_nested_batches(seed):
     assert_close(run(ours(trans)), run(plain(trans)))
 
 
+SAME_PRECISION = [("float32",) * 2, ("complex64",) * 2, ("float32", "complex64")]
+WIDENED = [("bfloat16",) * 2, ("bfloat16", "float32"), ("float32", "float64")]
+
+
 @pytest.mark.parametrize("trans", "NTH")
 @pytest.mark.parametrize(
-    "types", [("float32",) * 2, ("complex64",) * 2, ("float32", "complex64")], ids="-".join
+    ("types", "axes"),
+    [
+        *itertools.product(SAME_PRECISION, [None, (None, 0), (0, None), (0, 0)]),
+        *itertools.product(WIDENED, [None, (0, 0)]),
+    ],
+    ids=str,
 )
-@pytest.mark.parametrize("axes", [None, (None, 0), (0, None), (0, 0)], ids=str)
 def test_the_matrix_is_not_copied(axes, types, trans):
     def product(a, x):
         return spgpu.gemv(a, x, trans=trans)
@@ -238,6 +246,7 @@ def test_more_than_2_to_the_31_elements(shape):
     [
         ({"a": np.ones(3)}, ValueError, "a must be a matrix"),
         ({"a": spgpu.hell(np.ones((2, 3)))}, TypeError, "use spmv"),
+        ({"a": spgpu.hell(np.ones((2, 3))).to_scipy()}, TypeError, "use spmv"),
         ({"a": "text"}, TypeError, "a must be a dense array"),
         ({"x": np.ones((3, 1))}, ValueError, "use jax.vmap"),
         ({"x": np.ones(2)}, ValueError, "x must have length 3"),

@@ -51,6 +51,23 @@ def test_the_benchmark_writes_a_table_json_and_a_chart(tmp_path):
     assert (tmp_path / "product.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_benchmark_of_layers_times_each_kind_of_operation(tmp_path):
+    sp.save_npz(tmp_path / "mine.npz", example("ragged"))
+    operations = ["spmm-3", "sddmm-3", "transposed", "grad-1", "heads", "bfloat16", "left-64"]
+    options = ["--only", *operations, "--meshes", "hex_20", "--out", tmp_path]
+    done = python("-m", "benchmarks.layers", tmp_path / "mine.npz", *options)
+    assert done.returncode == 0, done.stderr
+    rows = json.loads((tmp_path / "layers.json").read_text())["rows"]
+    assert [row["operation"] for row in rows] == [*operations, "assembly"]
+    assert "| mine |" in (tmp_path / "layers.md").read_text()
+
+
+def test_the_benchmark_of_gemv_writes_a_table(tmp_path):
+    done = python("-m", "benchmarks.gemv", "--megabytes=1", "--dtypes=float32", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "| float32, tall, T |" in (tmp_path / "gemv.md").read_text()
+
+
 @pytest.mark.parametrize(
     "page", ["README.md", "docs/reference.md", "docs/training.md", "docs/migrating.md"]
 )

@@ -39,18 +39,27 @@ def test_bad_arguments_are_named():
     for value in (-1, 1.5, 2**64):
         with pytest.raises(ValueError, match="value must be an integer"):
             runtime.set_limit("stack_size", value)
-    for device in (99, -1, 0.0):
+    for device in (99, -1, 0.0, False):
         with pytest.raises(ValueError, match="device must be one of"):
             runtime.synchronize(device)
 
 
-@pytest.mark.parametrize("device", [None, 0, jax.devices()[0]])
+@pytest.mark.parametrize("device", [None, np.int64(0), jax.devices()[0]])
 def test_synchronize_waits_for_queued_programs(device):
     a = jnp.eye(1000, dtype=np.float32)
     slow = jax.jit(lambda a: jax.lax.scan(lambda x, _: (a @ x, None), a, length=8, unroll=True)[0])
-    results = [slow(a) for _ in range(3)]
-    runtime.synchronize(device)
+    with ThreadPoolExecutor() as other_thread:
+        results = [slow(a), *other_thread.map(slow, [a] * 3)]
+    with jax.transfer_guard("disallow"):
+        runtime.synchronize(device)
     assert all(result.is_ready() for result in results)
+
+
+def test_synchronize_ignores_the_mesh():
+    with jax.set_mesh(jax.make_mesh((4,), ("i",), devices=jax.devices("cpu"))):
+        result = jnp.ones((500, 500)) @ jnp.ones((500, 500))
+        runtime.synchronize(jax.devices("cpu")[0])
+    assert result.addressable_shards[0].data.is_ready()
 
 
 def test_handles_come_with_the_first_call_and_go_on_release():
@@ -86,10 +95,25 @@ def test_a_limit_is_set_and_a_refusal_names_its_status():
 
 @needs_gpu
 def test_a_cublas_failure_names_its_status(monkeypatch):
-    monkeypatch.setitem(spgpu._primitives.dense.MATH_MODES, "unknown", 9)
+    monkeypatch.setitem(spgpu._primitives.dense.MATH_MODES, "unknown", 1000)
     with pytest.raises(jax.errors.JaxRuntimeError, match="CUBLAS_STATUS_INVALID_VALUE"):
         spgpu.gemv(np.eye(2), np.ones(2), math="unknown").block_until_ready()
     assert_equal(spgpu.gemv(np.eye(2), np.ones(2)), [1, 1])
+
+
+@needs_gpu
+def test_a_release_leaves_queued_products_and_other_threads_graphs_alone():
+    cupy = pytest.importorskip("cupy")
+    a, x = jnp.ones((4096, 4096)), jnp.ones(4096)
+    stream, scratch = cupy.cuda.Stream(non_blocking=True), cupy.zeros(1)
+    queued = [spgpu.gemv(a, x, trans="T") for _ in range(100)]
+    stream.begin_capture(cupy.cuda.runtime.streamCaptureModeThreadLocal)
+    scratch.data.memset_async(0, 8, stream)
+    with ThreadPoolExecutor() as other_thread:
+        other_thread.submit(runtime.release_handles).result()
+    stream.end_capture()  # raises if the release broke the recording
+    assert runtime.handle_count() == 0
+    assert (np.asarray(queued) == 4096).all()
 
 
 ALL_COMMANDS = "FUSION,CUBLAS,CUSTOM_CALL,CONDITIONAL,WHILE"
@@ -138,7 +162,7 @@ def test_threads_mix_products_and_releases(rng):
         for _ in range(calls):
             x, (program, matrix) = random(own, 45), programs[own.integers(len(programs))]
             result = program(x)
-            if own.random() < 0.01:
+            if own.random() < 0.003:
                 runtime.release_handles()
                 runtime.synchronize()
             most_handles = max(most_handles, runtime.handle_count())

@@ -4,7 +4,8 @@
 #include <functional>
 #include <initializer_list>
 
-#include "cpu/multiply.h"
+#include "cpu/multiply_block.h"
+#include "cpu/multiply_vector.h"
 #include "cpu/sample.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -45,11 +46,13 @@ class Cpu {
 
   template <class View, class T>
   void relayout(const View& views, i64 members, const Relayout<T>& operation) const {
+    prefer_huge_pages(operation.out, members, operation.to_packed ? views.slots : operation.entries);
     for_each_slot(views, members, 1, operation);
   }
 
   template <class View, class V, class X>
   void sample(const View& views, i64 members, const Sample<V, X>& sample) const {
+    prefer_huge_pages(sample.out, members, views.slots);
     parallel_for(members, views.hacks, views.slots * sample.columns, [&](i64 member, i64 begin, i64 end) {
       sample_hacks(views.member(member), member, begin, end, sample);
     });
@@ -59,6 +62,7 @@ class Cpu {
   void multiply(const View& views, i64 members, const Product<V, X>& product) const {
     const i64 columns = product.columns;
     const i64 work = (i64{views.slots} + views.rows) * columns;
+    prefer_huge_pages(product.output.out, members, views.rows * columns);
     parallel_for(members, views.hacks, work, [&](i64 member, i64 begin, i64 end) {
       if (columns == 1) {
         multiply_vector(views.member(member), member, begin, end, product);
@@ -79,6 +83,13 @@ class Cpu {
   }
 
  private:
+  // A large result is fresh memory, whose page faults would take longer than the arithmetic.
+  template <class T>
+  static void prefer_huge_pages(Batched<T> out, i64 members, i64 count) {
+    prefer_huge_pages(out.data, out[members - 1] + count);
+  }
+  static void prefer_huge_pages(const void* begin, const void* end);
+
   // Covers items [0, count) of every member with calls `run(member, begin, end)`. `work` is one
   // member's, in multiplications.
   void parallel_for(i64 members, i64 count, i64 work,

@@ -49,7 +49,7 @@ void prepare(cublasHandle_t handle, cudaStream_t stream, ffi::AnyBuffer workspac
 // `scaling` is empty, or alpha and beta, or those and y, which shares the buffer of `out`.
 ffi::Error gemv_handler(cudaStream_t stream, ffi::AnyBuffer a, ffi::AnyBuffer x,
                         ffi::RemainingArgs scaling, ffi::Result<ffi::AnyBuffer> out,
-                        ffi::Result<ffi::AnyBuffer> workspace, bool transposed, bool conjugate,
+                        ffi::Result<ffi::AnyBuffer> workspace, bool transposed,
                         bool atomics, std::int32_t math) {
   return reporting_errors([&] {
     Members::for_each(*out, 2, [&](const Members& members) {
@@ -57,8 +57,7 @@ ffi::Error gemv_handler(cudaStream_t stream, ffi::AnyBuffer a, ffi::AnyBuffer x,
       const i64 inputs = x.dimensions().back(), outputs = out->dimensions().back();
       const i64 vectors = out->dimensions().last(2).front();
       const i64 row_length = transposed ? outputs : inputs;
-      const cublasOperation_t flip = conjugate ? CUBLAS_OP_C : CUBLAS_OP_T;
-      const cublasOperation_t operation = transposed ? CUBLAS_OP_N : flip;
+      const cublasOperation_t operation = transposed ? CUBLAS_OP_N : CUBLAS_OP_T;
 
       const BorrowedHandle borrowed;
       const cublasHandle_t handle = borrowed;
@@ -76,12 +75,7 @@ ffi::Error gemv_handler(cudaStream_t stream, ffi::AnyBuffer a, ffi::AnyBuffer x,
         const auto [input, input_stride] = blas(x, {vectors, inputs});
         const auto [output, output_stride] = blas(*out, {vectors, outputs});
 
-        if (transposed && conjugate) {
-          // cuBLAS conjugates only what it transposes, so the vector goes on the left, as a row.
-          require(vectors == 1, "the adjoint takes one vector");
-          gemm(handle, CUBLAS_OP_N, flip, 1, outputs, inputs, alpha, input, 1, input_stride, matrix,
-               row_length, matrix_stride, beta, output, 1, output_stride, members.count());
-        } else if (vectors == 1 && members.count() == 1) {
+        if (vectors == 1 && members.count() == 1) {
           gemv(handle, operation, row_length, transposed ? inputs : outputs, alpha, matrix,
                row_length, input, 1, beta, output, 1);
         } else {
@@ -106,7 +100,6 @@ XLA_FFI_Error* gemv_target(XLA_FFI_CallFrame* frame) {
                                    .Ret<ffi::AnyBuffer>()
                                    .Ret<ffi::AnyBuffer>()
                                    .Attr<bool>("transposed")
-                                   .Attr<bool>("conjugate")
                                    .Attr<bool>("atomics")
                                    .Attr<std::int32_t>("math")
                                    .To(gemv_handler)

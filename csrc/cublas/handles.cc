@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "cuda/context.h"
 #include "cuda/device.h"
 
 namespace spgpu {
@@ -38,6 +39,23 @@ Seat& take_seat(Pool& pool) {
   return pool[0];
 }
 
+bool has_handle(Seat& seat) {
+  const std::lock_guard lock(seat.mutex);
+  return seat.handle;
+}
+
+// cublasDestroy synchronises the current context. In XLA's, that would break any CUDA graph that
+// another thread is recording, and with it the process.
+void empty(Pool& pool, int ordinal) {
+  const SpareContext context(ordinal);
+  for (Seat& seat : pool) {
+    const std::lock_guard lock(seat.mutex);
+    if (!seat.handle) continue;
+    --live_handles;
+    SPGPU_CUBLAS(cublasDestroy_v2)(std::exchange(seat.handle, nullptr));
+  }
+}
+
 }  // namespace
 
 BorrowedHandle::BorrowedHandle() {
@@ -54,15 +72,11 @@ BorrowedHandle::BorrowedHandle() {
 int handle_count() { return live_handles; }
 
 void release_handles() {
+  static std::mutex one_at_a_time;
+  const std::lock_guard lock(one_at_a_time);
   if (live_handles == 0) return;
   for (int ordinal = 0; Pool& pool : pools()) {
-    for (Seat& seat : pool) {
-      const std::lock_guard lock(seat.mutex);
-      if (!seat.handle) continue;
-      --live_handles;
-      on_device(ordinal,
-                [&] { SPGPU_CUBLAS(cublasDestroy_v2)(std::exchange(seat.handle, nullptr)); });
-    }
+    if (std::ranges::any_of(pool, has_handle)) on_device(ordinal, [&] { empty(pool, ordinal); });
     ++ordinal;
   }
 }

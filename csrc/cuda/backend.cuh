@@ -51,9 +51,11 @@ class Cuda {
 
   template <class View, class T>
   void relayout(const View& view, i64 members, const Relayout<T>& operation) const {
-    const u32 shift = tuning_.team_shift(view, members, kBatchLines);
-    const Grid grid{ceil_div(u64{view.hacks} << shift, kRelayoutWarps), members, kRelayoutWarps};
-    launch(stream_, relayout_lines<View, T>, grid, view, shift, operation);
+    const u32 kWarps = knob("K_B", 4);
+    const u32 lines = std::clamp<u32>(view.depth, 1, knob("K_TILE", 128 / std::max<u32>(sizeof(T), 4)));
+    const u32 shift = tuning_.team_shift(view, members, lines);
+    const Grid grid{ceil_div(u64{view.hacks} << shift, kWarps), members, kWarps, kWarps * lines * kLanes * sizeof(T)};
+    launch(stream_, relayout_tiles<View, T>, grid, view, shift, lines, operation);
   }
 
   template <class View, class V, class X>
@@ -64,8 +66,8 @@ class Cuda {
     } else if constexpr (!std::is_same_v<V, One>) {
       const bool aligned = product.x.is_aligned_to(kPackBytes) && product.output.out.is_aligned_to(kPackBytes);
       tuning_.with_block_shape<X, std::is_same_v<V, float> && std::is_same_v<X, float> && !std::is_same_v<View, Ell>>(view, members, product.columns, aligned, true, [&]<class Load>(Load, BlockShape shape) {
-        const Grid grid{shape.blocks * shape.tiles, members, shape.block_warps};
-        launch(stream_, multiply_block<Load, View, V, X>, grid, view, product, shape.grouping, shape.blocks);
+        const Grid grid{u64{shape.grouping.blocks} * shape.grouping.parts, members, shape.block_warps};
+        launch(stream_, multiply_block<Load, View, V, X>, grid, view, product, shape.grouping);
       });
     }
     if constexpr (!std::is_same_v<View, Ell>) {
@@ -84,7 +86,7 @@ class Cuda {
     }
     const bool aligned = sample.u.is_aligned_to(kPackBytes) && sample.v.is_aligned_to(kPackBytes);
     tuning_.with_block_shape<X, std::is_same_v<V, float> && std::is_same_v<X, float> && !std::is_same_v<View, Ell>>(view, members, sample.columns, aligned, false, [&]<class Load>(Load, BlockShape shape) {
-      const Grid grid{shape.blocks, members, shape.block_warps};
+      const Grid grid{u64{shape.grouping.blocks} * shape.grouping.parts, members, shape.block_warps};
       launch(stream_, sample_blocks<Load, View, V, X>, grid, view, sample, shape.grouping);
     });
   }

@@ -16,9 +16,11 @@ struct Load {
 struct Grouping {
   u32 group_shift;  // a group has 1 << this many threads
   u32 team_shift;   // and 1 << this many warps share the rows of a hack
-  u32 rounds;       // a block takes this many runs of hacks in turn, which find each other's x in L1
   u32 flags;
+  u32 blocks;       // cover the hacks once
+  u32 parts;        // of the work on each hack, which follow each other in the grid
 
+  __device__ u32 part() const { return parts > 1 ? blockIdx.x / blocks : 0; }
   __device__ u32 group_size() const { return 1u << group_shift; }
   __device__ u32 place_in_group() const { return threadIdx.x & (group_size() - 1); }
 };
@@ -36,15 +38,15 @@ struct RowShare {
   // Calls `visit(slot, offsets, left)` with each batch of lines of each of the group's lanes, in
   // step with the rest of the warp. `left` lines exist from `slot` on.
   template <int Lines, class Visit>
-  __device__ __forceinline__ void for_each_batch(Visit&& visit) const {
+  __device__ __forceinline__ void for_each_batch(u32 part, u32 parts, Visit&& visit) const {
 #pragma unroll 1
-    for (u32 line = 0, turn = 0; line < hack.depth;) {
+    for (u32 line = part * Lines, turn = 0; line < hack.depth;) {
       const int left = lane < hack.lanes ? hack.depth - line : 0;
       u32 offsets[Lines];
       load_offsets(offsets, block + (line * hack.block_stride + turn), hack.block_stride, left);
       visit(hack.slot(line, lane + turn), offsets, left);
       turn = hack.turn(turn + (1u << share_shift));
-      if (turn == 0) line += Lines;
+      if (turn == 0) line += parts * Lines;
     }
   }
 };
@@ -59,26 +61,25 @@ __device__ __forceinline__ void prefetch_lines(const T* first, u32 stride, u32 d
   }
 }
 
-// Calls `visit` with this group's share of each row that its warp has in block `block`. The whole
+// Calls `visit` with this group's share of each row that its warp has. The whole
 // warp makes each call. `streamed` has an element for each slot, and may be null.
 template <class View, class T, class Visit>
-__device__ __forceinline__ void for_each_row(const View& view, u32 block, Grouping grouping,
+__device__ __forceinline__ void for_each_row(const View& view, Grouping grouping,
                                              const T* streamed, Visit&& visit) {
-  const u32 teams = blockDim.x / kLanes >> grouping.team_shift;
-  const Teammate self(0, grouping.team_shift);
+  const Teammate self(blockIdx.x - grouping.part() * grouping.blocks, grouping.team_shift);
+  if (self.team >= view.hacks) return;
   const u32 group = self.lane >> grouping.group_shift;
   const u32 groups_shift = kMaxSpread - grouping.group_shift;
-  const u32 first = block * grouping.rounds * teams;
-  const u32 end = lesser(first + grouping.rounds * teams, view.hacks);
-#pragma unroll 1
-  for (u32 h = first + self.team; h < end; h += teams) {
+  const u32 h = self.team;
     const Hack hack = view.hack(h);
-    const u32 share_shift = lesser(hack.spread, groups_shift);
+    // Groups share a row only as far as the team has more of them than the hack has rows.
+    const u32 seats_shift = kMaxSpread - hack.spread, all_groups = groups_shift + grouping.team_shift;
+    const u32 share_shift = lesser(grouping.flags & 8 ? hack.spread : all_groups - lesser(all_groups, seats_shift), groups_shift);
     const u32 turn = group & ((1u << share_shift) - 1);
     const u32 seats_at_once = 1u << (groups_shift - share_shift);
     hack.with_offsets([&]<class Offset>(const Offset* block) {
       if (self.part == 0) {
-        prefetch_lines(block, hack.block_stride, hack.depth, grouping.flags);
+        prefetch_lines(block, hack.block_stride, hack.depth, grouping.flags >> 4);
         if (streamed) prefetch_lines(streamed + hack.first_slot, hack.slot_stride, hack.depth, grouping.flags);
       }
 #pragma unroll 1
@@ -89,7 +90,6 @@ __device__ __forceinline__ void for_each_row(const View& view, u32 block, Groupi
 lane, share_shift, turn == 0});
       }
     });
-  }
 }
 
 }  // namespace spgpu

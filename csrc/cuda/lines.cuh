@@ -68,26 +68,39 @@ __device__ __forceinline__ void with_constant(int count, Run&& run) {
   }
 }
 
-// Calls `visit(lane, line, offsets)` with each batch of lines of this warp's part of a hack. The
-// whole warp makes each call: a thread without a lane repeats the work of the last one.
+// Calls `visit(line, count)` with the batches that start every `step` lines in [first, end).
+template <class Visit>
+__device__ __forceinline__ void in_batches(u32 first, u32 end, u32 step, Visit&& visit) {
+#pragma unroll 1
+  for (u32 line = first; line < end; line += step) {
+    with_constant<1, kBatchLines>(end - line, [&](auto count) { visit(line, count); });
+  }
+}
+
+// The same, but `visit(line, offsets)` gets a lane's offsets.
 template <class View, class Visit>
-__device__ __forceinline__ void for_each_batch(const View& views, u32 team_shift, Visit&& visit) {
+__device__ __forceinline__ void with_offsets_in_batches(const Lane<View>& lane, u32 first, u32 end,
+                                                        u32 step, Visit&& visit) {
+  const Hack& hack = lane.hack;
+  hack.with_offsets([&](const auto* block) {
+    block += hack.block_lane(lane.lane);
+    in_batches(first, end, step, [&]<int Count>(u32 line, std::integral_constant<int, Count>) {
+      u32 offsets[Count];
+      load_offsets(offsets, block + line * hack.block_stride, hack.block_stride, Count);
+      visit(line, offsets);
+    });
+  });
+}
+
+// Calls `visit(lane, part)` with this thread's lane and its warp's place in the hack's team. The
+// whole warp makes the call: a thread without a lane repeats the work of the last one.
+template <class View, class Visit>
+__device__ __forceinline__ void with_own_lane(const View& views, u32 team_shift, Visit&& visit) {
   const Teammate self(blockIdx.x, team_shift);
   if (self.team >= views.hacks) return;
   const View view = views.member(blockIdx.y);
   const Hack hack = view.hack(self.team);
-  const Lane lane(view, self.team, hack, lesser(self.lane, hack.lanes - 1));
-  hack.with_offsets([&](const auto* block) {
-    block += hack.block_lane(lane.lane);
-#pragma unroll 1
-    for (u32 line = self.part * kBatchLines; line < hack.depth; line += kBatchLines << team_shift) {
-      with_constant<1, kBatchLines>(hack.depth - line, [&]<int Count>(std::integral_constant<int, Count>) {
-        u32 offsets[Count];
-        load_offsets(offsets, block + line * hack.block_stride, hack.block_stride, Count);
-        visit(lane, line, offsets);
-      });
-    }
-  });
+  visit(Lane(view, self.team, hack, lesser(self.lane, hack.lanes - 1)), self.part);
 }
 
 }  // namespace spgpu

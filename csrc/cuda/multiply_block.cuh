@@ -6,31 +6,17 @@
 
 namespace spgpu {
 
-template <int Width, class View, class V, class X>
-__device__ __forceinline__ void deliver_pack(const View& view, const Product<V, X>& product, u32 h,
-                                             u32 row, i64 column, const SumOf<X> (&sums)[Width], u32 flags) {
-  const u32 member = blockIdx.y;
-  if (view.is_piece(h)) {
-    for (int c = 0; c < Width; ++c) product.deliver(view, member, h, row, column + c, sums[c]);
-  } else if (row < view.rows) {
-    const i64 index = row * product.columns + column;
-    const Pack<X, Width> pack = product.output.scaled(member, index, sums);
-    auto* place = reinterpret_cast<Pack<X, Width>*>(product.output.out[member] + index);
-    if (flags & 4) store_streaming(place, pack); else *place = pack;
-  }
-}
-
 // The columns are cut into tiles, one after the other, so that L2 has to hold x for one alone.
 template <class Load, class View, class V, class X>
 __global__ void __maxnreg__(Load::kRegisters)
-    multiply_block(View views, Product<V, X> product, Grouping grouping, u32 blocks_per_tile) {
+    multiply_block(View views, Product<V, X> product, Grouping grouping) {
   using Sum = SumOf<X>;
   constexpr int kWidth = Load::kWidth, kPacks = Load::kPacks, kLines = Load::kLines;
   const View view = views.member(blockIdx.y);
   const V* values = product.values[blockIdx.y];
   const u32 columns = product.columns, pack_stride = kWidth << grouping.group_shift;
   const u32 column =
-      blockIdx.x / blocks_per_tile * kPacks * pack_stride + grouping.place_in_group() * kWidth;
+      grouping.part() * kPacks * pack_stride + grouping.place_in_group() * kWidth;
   const auto has_pack = [&](int p) { return column + p * pack_stride < columns; };
   const auto* streamed = [&] {
     if constexpr (View::kMapped) {
@@ -40,7 +26,7 @@ __global__ void __maxnreg__(Load::kRegisters)
     }
   }();
 
-  for_each_row(view, blockIdx.x % blocks_per_tile, grouping, streamed, [&](const auto& share) {
+  for_each_row(view, grouping, streamed, [&](const auto& share) {
     const Hack& hack = share.hack;
     DenseRows<X> x[kPacks];
     for (int p = 0; p < kPacks; ++p) {
@@ -49,7 +35,7 @@ __global__ void __maxnreg__(Load::kRegisters)
     }
     Sum sums[kPacks][kWidth] = {};
     bool has_stray = false;
-    share.template for_each_batch<kLines>([&](u32 slot, const u32* offsets, int left) {
+    share.template for_each_batch<kLines>(0, 1, [&](u32 slot, const u32* offsets, int left) {
       const auto* slots = opaque(streamed + slot);
       V factors[kLines];
       Pack<X, kWidth> packs[kLines][kPacks];
@@ -89,7 +75,7 @@ __global__ void __maxnreg__(Load::kRegisters)
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
       for (Sum& sum : sums[p]) sum = has_stray ? not_a_number<Sum>() : sum;
-      if (has_pack(p)) deliver_pack(view, product, share.h, share.row, column + p * pack_stride, sums[p], grouping.flags);
+      if (has_pack(p)) product.deliver(view, blockIdx.y, share.h, share.row, column + p * pack_stride, sums[p]);
     }
   });
 }

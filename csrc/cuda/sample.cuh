@@ -10,10 +10,11 @@ template <class View, class V, class X>
 __global__ void __maxnreg__(sizeof(X) <= 4 ? 40 : sizeof(X) == 8 ? 48 : 64)
     sample_vectors(View views, u32 team_shift, Sample<V, X> sample) {
   using Sum = SumOf<X>;
-  for_each_batch(views, team_shift, [&]<int Count>(const Lane<View>& lane, u32 line, const u32 (&offsets)[Count]) {
+  with_own_lane(views, team_shift, [&](const Lane<View>& lane, u32 part) {
     const Hack& hack = lane.hack;
     const X u = read_only(sample.u[blockIdx.y] + lesser(lane.row, views.rows - 1));
     const DenseRows v(sample.v[blockIdx.y], 1, hack);
+    with_offsets_in_batches(lane, part * kBatchLines, hack.depth, kBatchLines << team_shift, [&]<int Count>(u32 line, const u32 (&offsets)[Count]) {
     X gathered[Count];
 #pragma unroll
     for (int i = 0; i < Count; ++i) gathered[i] = v.template load<1>(offsets[i]).elements[0];
@@ -22,8 +23,9 @@ __global__ void __maxnreg__(sizeof(X) <= 4 ? 40 : sizeof(X) == 8 ? 48 : 64)
     for (int i = 0; i < Count; ++i) {
       const Sum sum = offsets[i] < lane.limit ? convert<Sum>(u) * convert<Sum>(gathered[i])
                                               : sample.without_entry(View::is_stray(offsets[i]));
-      store_streaming(out + u64(i) * hack.slot_stride, convert<V>(sum));
+      write_only(out + u64(i) * hack.slot_stride, convert<V>(sum));
     }
+  });
   });
 }
 
@@ -51,6 +53,7 @@ __device__ __forceinline__ void sum_group(const Sum (&sums)[Count], u32 group_si
   }
 }
 
+// A hack's batches of lines are dealt round to `grouping.parts` blocks.
 template <class Load, class View, class V, class X>
 __global__ void __maxnreg__(Load::kRegisters) sample_blocks(View views, Sample<V, X> sample, Grouping grouping) {
   using Sum = SumOf<X>;
@@ -59,11 +62,11 @@ __global__ void __maxnreg__(Load::kRegisters) sample_blocks(View views, Sample<V
   const u32 columns = sample.columns, pack_stride = kWidth << grouping.group_shift;
   V* out = sample.out[blockIdx.y];
 
-  for_each_row(view, blockIdx.x, grouping, static_cast<V*>(nullptr), [&](const auto& share) {
+  for_each_row(view, grouping, static_cast<V*>(nullptr), [&](const auto& share) {
     const Hack& hack = share.hack;
     const u32 limit = share.row < view.rows ? hack.limit : 0;
     const X* u = opaque(sample.u[blockIdx.y] + u64{lesser(share.row, view.rows - 1)} * columns);
-    share.template for_each_batch<kLines>([&](u32 slot, const u32* offsets, int left) {
+    share.template for_each_batch<kLines>(grouping.part(), grouping.parts, [&](u32 slot, const u32* offsets, int left) {
       Sum sums[kLines] = {};
 #pragma unroll 1
       for (u32 column = grouping.place_in_group() * kWidth; column < columns; column += kPacks * pack_stride) {

@@ -16,11 +16,6 @@ __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
-template <class T>
-__device__ __forceinline__ void store_streaming(T* address, T value) {
-  __stcs(reinterpret_cast<WordOf<T>*>(address), same_bits<WordOf<T>>(value));
-}
-
 class Streaming {
  public:
   // What is `kept` competes for L2 like any other data. The rest is evicted first.

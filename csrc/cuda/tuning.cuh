@@ -27,7 +27,6 @@ inline bool is_shallow(const PatternView& view) {
 struct BlockShape {
   Grouping grouping;
   u32 block_warps;
-  u64 blocks, tiles;
 };
 
 class Tuning {
@@ -67,11 +66,8 @@ class Tuning {
       group_shift = knob("K_G", group_shift);
       const u32 team = std::min(group_shift, knob("K_W", group_shift));
       const u32 block_warps = std::max(knob("K_B", 8), 1u << team);
-      const u32 rounds = knob("K_R", 1);
-      run(load, BlockShape{{group_shift, team, rounds, knob("K_F", 5)},
-                           block_warps,
-                           ceil_div(view.hacks, (block_warps >> team) * rounds),
-                           ceil_div(packs, 1u << group_shift)});
+      run(load, BlockShape{{group_shift, team, knob("K_F", 5), u32(ceil_div(view.hacks, block_warps >> team)),
+                           tiled ? u32(ceil_div(packs, 1u << group_shift)) : knob("K_P", 1)}, block_warps});
     };
     if constexpr (Tuned) {
       switch (knob("K_V", 0)) {
@@ -84,6 +80,17 @@ class Tuning {
         case 7: return shaped(Load<1,1,8,56>());
         case 8: return shaped(Load<1,2,8,72>());
         case 9: return shaped(Load<4,1,4,64>());
+        case 10: return shaped(Load<2,1,8,56>());
+        case 11: return shaped(Load<1,2,4,56>());
+        case 12: return shaped(Load<4,1,2,40>());
+        case 13: return shaped(Load<1,1,4,40>());
+        case 14: return shaped(Load<4,1,4,48>());
+        case 16: return shaped(Load<4,4,2,80>());
+        case 17: return shaped(Load<4,4,1,64>());
+        case 18: return shaped(Load<4,2,2,48>());
+        case 19: return shaped(Load<4,2,1,40>());
+        case 20: return shaped(Load<1,4,2,48>());
+        case 15: return shaped(Load<1,4,4,64>());
       }
     }
     if (aligned && columns % kWidth == 0) {

@@ -44,8 +44,14 @@ def call_dot(
     matrices = a.reshape(*folding.members, *layout.shape)
     # The vectors are conjugated in place of the matrix, which would be copied.
     vectors = folding.block(x.conj() if conjugate else x)
-    # In these orders, XLA reads the matrix along its rows.
-    out = _dot(vectors, -1, matrices, -2) if transposed else _dot(matrices, -1, vectors, -1).mT
+    wide = _dtypes.accumulator(x.dtype)
+    if a.dtype != wide and folding.columns == 1:  # a dot product would widen a copy of the matrix
+        terms = matrices.astype(wide) * (vectors.mT if transposed else vectors).astype(wide)
+        out = terms.sum(-2 if transposed else -1)[..., None, :]
+    elif transposed:  # in these orders, XLA reads the matrix along its rows
+        out = _dot(vectors, -1, matrices, -2)
+    else:
+        out = _dot(matrices, -1, vectors, -1).mT
     out = folding.unfold_block(out)
     return scaled(out.conj() if conjugate else out, *scaling).astype(x.dtype)
 
@@ -59,12 +65,12 @@ def call_cublas(a: Array, x: Array, *scaling: Array, **params: Any) -> Array:
         return scaled(call_cublas(a, x, **params), *scaling)
 
     layout, transposed = params["layout"], params["transposed"]
-    conjugate = params["conjugate"] and _dtypes.is_complex(a.dtype)
-    folding = Folding([a, x, *scaling], shared_axes([a]), columns_last=False)
-    if conjugate and transposed and folding.columns > 1:  # gemm would transpose the result
+    # cuBLAS conjugates only what it transposes, and it sees the transpose of `a`.
+    if params["conjugate"] and _dtypes.is_complex(a.dtype):
         conjugated = (operand.conj() for operand in (x, *scaling))
         return call_cublas(a, *conjugated, **params | {"conjugate": False}).conj()
 
+    folding = Folding([a, x, *scaling], shared_axes([a]), columns_last=False)
     result = folding.result(x.dtype, folding.columns, layout.oriented(transposed)[0])
     scalars, start = list(scaling[:2]), []
     if len(scaling) == 1:
@@ -83,7 +89,6 @@ def call_cublas(a: Array, x: Array, *scaling: Array, **params: Any) -> Array:
         *map(folding.flat, scalars),
         *start,
         transposed=transposed,
-        conjugate=conjugate,
         atomics=layout.atomics,
         math=np.int32(MATH_MODES[layout.math]),
     )
@@ -106,4 +111,9 @@ def _dot(left: Array, left_axis: int, right: Array, right_axis: int) -> Array:
     contracted = ((left.ndim + left_axis,), (right.ndim + right_axis,))
     with jax.numpy_dtype_promotion("standard"):
         wide = _dtypes.accumulator(jnp.result_type(left, right))
-    return jax.lax.dot_general(left, right, (contracted, (batch, batch)), "highest", wide)
+
+    def dot(precision: str) -> Array:
+        return jax.lax.dot_general(left, right, (contracted, (batch, batch)), precision, wide)
+
+    # The CPU always has full precision, but asking for it turns off XLA's fast routines.
+    return jax.lax.platform_dependent(cpu=lambda: dot("default"), default=lambda: dot("highest"))

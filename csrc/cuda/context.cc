@@ -1,0 +1,36 @@
+#include "cuda/context.h"
+
+#include <stdexcept>
+
+#include "cuda/device.h"
+
+namespace spgpu {
+namespace {
+
+// Linking to the driver would fail the import on machines without one.
+template <class Function>
+Function* find_in_driver(const char* name) {
+  void* function;
+  check(cudaGetDriverEntryPointByVersion(name, &function, CUDA_VERSION, cudaEnableDefault));
+  return reinterpret_cast<Function*>(function);
+}
+
+void check_driver(CUresult status) {
+  if (status == CUDA_SUCCESS) return;
+  const char* name = nullptr;
+  find_in_driver<decltype(cuGetErrorName)>("cuGetErrorName")(status, &name);
+  throw std::runtime_error(name ? name : "CUDA_ERROR_UNKNOWN");
+}
+
+}  // namespace
+
+SpareContext::SpareContext(int ordinal)
+    : destroy_(find_in_driver<decltype(cuCtxDestroy)>("cuCtxDestroy")) {
+  CUdevice device;
+  check_driver(find_in_driver<decltype(cuDeviceGet)>("cuDeviceGet")(&device, ordinal));
+  check_driver(find_in_driver<decltype(cuCtxCreate)>("cuCtxCreate")(&context_, nullptr, 0, device));
+}
+
+SpareContext::~SpareContext() { destroy_(context_); }
+
+}  // namespace spgpu
