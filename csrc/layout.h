@@ -110,7 +110,7 @@ SPGPU_INLINE u32 place_of_rank(u32 rank, u32 spread, u32 stride) {
 // One hack of either format, safe to walk.
 struct Hack {
   u32 depth;
-  u32 lanes;  // fewer than 32 only in ELL's last hack
+  u32 lanes;                    // fewer than 32 only in ELL's last hack
   u32 first_slot, slot_stride;  // in `packed`, or in the map
   u32 map_base;
   u32 spread, leaders;

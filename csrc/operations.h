@@ -47,7 +47,8 @@ struct Output {
     }
     // As in BLAS, y is not read when beta is zero.
     if (y.data && !(*beta[member] == Sum{})) {
-      for (int i = 0; i < Count; ++i) totals[i] += *beta[member] * convert<Sum>(y[member][index + i]);
+      for (int i = 0; i < Count; ++i)
+        totals[i] += *beta[member] * convert<Sum>(y[member][index + i]);
     }
     Pack<X, Count> pack;
     for (int i = 0; i < Count; ++i) pack.elements[i] = convert<X>(totals[i]);

@@ -35,9 +35,9 @@ def scale(A: Storage, rows: Array | None, cols: Array | None) -> Array:
     wide = _dtypes.accumulator(dtype)
     scaled = dataclasses.replace(A, packed=A.packed.astype(wide))
     # One side at a time: the product of the two factors could overflow where no entry does.
-    for side in ((rows, None), (None, cols)):
-        if any(factors is not None for factors in side):
-            packed = combine(scaled, jnp.multiply, outer(A, *side, wide))
+    for left, right in ((rows, None), (None, cols)):
+        if left is not None or right is not None:
+            packed = combine(scaled, jnp.multiply, outer(A, left, right, wide))
             scaled = dataclasses.replace(A, packed=packed)
     return jnp.where(A._locate(1) != -1, scaled.packed, 0).astype(dtype)
 

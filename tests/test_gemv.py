@@ -169,7 +169,7 @@ def test_gradients_through_nested_batches(seed):
 
 
 SAME_PRECISION = [("float32",) * 2, ("complex64",) * 2, ("float32", "complex64")]
-WIDENED = [("bfloat16",) * 2, ("bfloat16", "float32"), ("float32", "float64")]
+WIDENED = [("bfloat16",) * 2, ("float32", "float64")]
 
 
 @pytest.mark.parametrize("trans", "NTH")

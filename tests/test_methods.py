@@ -155,4 +155,4 @@ def test_misuse_is_explained(build, call, error, message):
 
 
 def test_hell_leaves_show_their_layout_version():
-    assert [words.size % 32 for words in spgpu.hell(example("ragged")).pattern] == [4, 4]
+    assert [words.size % 32 for words in spgpu.hell(example("ragged")).pattern] == [8, 8]

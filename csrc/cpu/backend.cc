@@ -26,7 +26,8 @@ void Cpu::prefer_huge_pages(const void* begin, const void* end) {
   constexpr u64 kPage = 2 << 20;
   const u64 first = ceil_div(reinterpret_cast<u64>(begin), kPage);
   const u64 last = reinterpret_cast<u64>(end) / kPage;
-  if (last > first + 1) madvise(reinterpret_cast<void*>(first * kPage), (last - first) * kPage, MADV_HUGEPAGE);
+  if (last > first + 1)
+    madvise(reinterpret_cast<void*>(first * kPage), (last - first) * kPage, MADV_HUGEPAGE);
 }
 
 void Cpu::parallel_for(i64 members, i64 count, i64 work,

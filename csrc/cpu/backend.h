@@ -46,16 +46,18 @@ class Cpu {
 
   template <class View, class T>
   void relayout(const View& views, i64 members, const Relayout<T>& operation) const {
-    prefer_huge_pages(operation.out, members, operation.to_packed ? views.slots : operation.entries);
+    prefer_huge_pages(operation.out, members,
+                      operation.to_packed ? views.slots : operation.entries);
     for_each_slot(views, members, 1, operation);
   }
 
   template <class View, class V, class X>
   void sample(const View& views, i64 members, const Sample<V, X>& sample) const {
     prefer_huge_pages(sample.out, members, views.slots);
-    parallel_for(members, views.hacks, views.slots * sample.columns, [&](i64 member, i64 begin, i64 end) {
-      sample_hacks(views.member(member), member, begin, end, sample);
-    });
+    parallel_for(members, views.hacks, views.slots * sample.columns,
+                 [&](i64 member, i64 begin, i64 end) {
+                   sample_hacks(views.member(member), member, begin, end, sample);
+                 });
   }
 
   template <class View, class V, class X>

@@ -82,7 +82,8 @@ nb::tuple analyse_hell(u32 columns, Indices starts, Indices indices, Bytes value
     return analyse(csr, values.data(), width);
   }();
   return nb::make_tuple(to_numpy<std::uint8_t>(std::move(analysis.packed)),
-                        export_pattern(std::move(analysis.forward)), export_pattern(std::move(analysis.transposed)));
+                        export_pattern(std::move(analysis.forward)),
+                        export_pattern(std::move(analysis.transposed)));
 }
 
 // The description and words of the forward direction alone.

@@ -10,7 +10,8 @@ namespace spgpu {
 // Multiplies one row by the columns from `column` on: in tiles of `Tile`, then in narrower ones.
 template <int Tile, class Offset, class View, class V, class X>
 SPGPU_INLINE void multiply_row(const View& view, u32 member, u32 h, const Hack& hack, u32 seat,
-                               const Offset* block, const Lookahead<View, V>& ahead, const Product<V, X>& product, i64 column) {
+                               const Offset* block, const Lookahead<View, V>& ahead,
+                               const Product<V, X>& product, i64 column) {
   using Sum = SumOf<X>;
   const i64 columns = product.columns;
   const V* values = product.values[member];
@@ -36,7 +37,8 @@ SPGPU_INLINE void multiply_row(const View& view, u32 member, u32 h, const Hack& 
     product.deliver(view, member, h, view.row(h, seat), column, sums);
   }
   if constexpr (Tile > 1) {
-    if (column < columns) multiply_row<Tile / 2>(view, member, h, hack, seat, block, ahead, product, column);
+    if (column < columns)
+      multiply_row<Tile / 2>(view, member, h, hack, seat, block, ahead, product, column);
   }
 }
 

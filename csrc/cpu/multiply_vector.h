@@ -23,7 +23,8 @@ struct HackProduct {
 
   // One pass down the hack, which sums `Lanes` lanes from `first` on.
   template <int Lanes, class Offset, class BlockLane>
-  SPGPU_INLINE void sum_lanes(const Offset* block, u32 first, BlockLane block_lane, Sum* out) const {
+  SPGPU_INLINE void sum_lanes(const Offset* block, u32 first, BlockLane block_lane,
+                              Sum* out) const {
     Sum sums[Lanes] = {};
     size_t lanes[Lanes];
     for (int i = 0; i < Lanes; ++i) lanes[i] = block_lane(first + size_t(i));
@@ -54,7 +55,8 @@ SPGPU_INLINE void multiply_hack(const View& view, u32 member, u32 h, const Produ
   constexpr int kLanesAtOnce = kIsComplex<X> ? 4 : 8;
   const Hack hack = view.hack(h);
   const V* values = product.values[member];
-  const HackProduct<View, V, X> work{view, hack, product, values, product.x[member] + hack.base, {view, h, hack, values}};
+  const HackProduct<View, V, X> work{
+      view, hack, product, values, product.x[member] + hack.base, {view, h, hack, values}};
 
   SumOf<X> sums[kLanes];
   hack.with_offsets([&](const auto* block) __attribute__((always_inline)) {

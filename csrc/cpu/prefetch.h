@@ -11,10 +11,12 @@ namespace spgpu {
 template <class View, class V>
 class Lookahead {
  public:
-  SPGPU_INLINE Lookahead(const View& view, u32 h, const Hack& hack, const V* values) : hack_(hack), values_(values) {
+  SPGPU_INLINE Lookahead(const View& view, u32 h, const Hack& hack, const V* values)
+      : hack_(hack), values_(values) {
     if constexpr (View::kMapped) {
       // The transposed direction gathers its values, by the map of a later hack.
-      const Hack later = view.hack(lesser<size_t>(h + 1 + kSlotsAhead / kLanes / (hack.depth + 1), view.hacks - 1));
+      const Hack later = view.hack(
+          lesser<size_t>(h + 1 + kSlotsAhead / kLanes / (hack.depth + 1), view.hacks - 1));
       map_ = view.map + later.first_slot;
       later_depth_ = later.depth;
       values_ += later.map_base;
@@ -27,7 +29,9 @@ class Lookahead {
   template <int Lanes, class Offset>
   SPGPU_INLINE void fetch(const Offset* block, u32 first, size_t line) const {
     const size_t depth = hack_.depth;
-    const size_t ahead = kSlotsAhead + (std::is_same_v<View, Ell> ? first + line * hack_.slot_stride : depth * (kLanes + first) + line * Lanes);
+    const size_t ahead =
+        kSlotsAhead + (std::is_same_v<View, Ell> ? first + line * hack_.slot_stride
+                                                 : depth * (kLanes + first) + line * Lanes);
     __builtin_prefetch(block + ahead);
     if constexpr (View::kMapped) {
       __builtin_prefetch(map_ + ahead);

@@ -24,7 +24,8 @@ SPGPU_INLINE SumOf<X> dot(const X* left, const X* right, i64 columns) {
     }
     total = sums[0];
   }
-  for (; column < columns; ++column) total += convert<Sum>(left[column]) * convert<Sum>(right[column]);
+  for (; column < columns; ++column)
+    total += convert<Sum>(left[column]) * convert<Sum>(right[column]);
   return total;
 }
 
@@ -46,8 +47,9 @@ SPGPU_INLINE void sample_hack(const View& view, u32 member, u32 h, const Sample<
       V* out = sample.out[member] + hack.slot(line, 0);
       for (u32 lane = 0; lane < hack.lanes; ++lane) {
         const u32 offset = offsets[block_lanes[lane]];
-        out[lane] = convert<V>(offset < limits[lane] ? dot(lefts[lane], v + offset * columns, columns)
-                                                     : sample.without_entry(View::is_stray(offset)));
+        out[lane] =
+            convert<V>(offset < limits[lane] ? dot(lefts[lane], v + offset * columns, columns)
+                                             : sample.without_entry(View::is_stray(offset)));
       }
     }
   });

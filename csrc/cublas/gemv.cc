@@ -49,8 +49,8 @@ void prepare(cublasHandle_t handle, cudaStream_t stream, ffi::AnyBuffer workspac
 // `scaling` is empty, or alpha and beta, or those and y, which shares the buffer of `out`.
 ffi::Error gemv_handler(cudaStream_t stream, ffi::AnyBuffer a, ffi::AnyBuffer x,
                         ffi::RemainingArgs scaling, ffi::Result<ffi::AnyBuffer> out,
-                        ffi::Result<ffi::AnyBuffer> workspace, bool transposed,
-                        bool atomics, std::int32_t math) {
+                        ffi::Result<ffi::AnyBuffer> workspace, bool transposed, bool atomics,
+                        std::int32_t math) {
   return reporting_errors([&] {
     Members::for_each(*out, 2, [&](const Members& members) {
       require(x.dimensions().size() > 0 && x.dimensions().back() > 0, "x is empty");

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "cuda/block_tuning.cuh"
 #include "cuda/multiply_block.cuh"
 #include "cuda/multiply_vector.cuh"
 #include "cuda/relayout.cuh"
@@ -32,7 +33,7 @@ class Cuda {
     return kTraits;
   }
 
-  explicit Cuda(Context stream) : stream_(stream), tuning_(Device::current()) {}
+  explicit Cuda(Context stream) : stream_(stream), device_(Device::current()), tuning_(device_) {}
 
   template <class Operation>
   void for_each_element(i64 members, i64 count, const Operation& operation) const {
@@ -51,11 +52,15 @@ class Cuda {
 
   template <class View, class T>
   void relayout(const View& view, i64 members, const Relayout<T>& operation) const {
-    const u32 kWarps = knob("K_B", 4);
-    const u32 lines = std::clamp<u32>(view.depth, 1, knob("K_TILE", 128 / std::max<u32>(sizeof(T), 4)));
-    const u32 shift = tuning_.team_shift(view, members, lines);
-    const Grid grid{ceil_div(u64{view.hacks} << shift, kWarps), members, kWarps, kWarps * lines * kLanes * sizeof(T)};
-    launch(stream_, relayout_tiles<View, T>, grid, view, shift, lines, operation);
+    const u32 lines = Tuning::tile_lines<T>(view);
+    // A row that is written in two tiles at once leaves fewer half-written sectors in L2.
+    const bool in_pairs = !operation.to_packed && mean_depth(view) > lines;
+    const u32 shift = std::max<u32>(tuning_.team_shift(view, members, lines), in_pairs);
+    const Grid grid{ceil_div(u64{view.hacks} << shift, kBlockWarps), members, kBlockWarps,
+                    kBlockWarps * lines * kLanes * sizeof(T)};
+    const auto kernel =
+        operation.to_packed ? relayout_tiles<true, View, T> : relayout_tiles<false, View, T>;
+    launch(stream_, kernel, grid, view, shift, lines, operation);
   }
 
   template <class View, class V, class X>
@@ -64,10 +69,10 @@ class Cuda {
     if (product.columns == 1) {
       multiply_by_vector(view, members, product);
     } else if constexpr (!std::is_same_v<V, One>) {
-      const bool aligned = product.x.is_aligned_to(kPackBytes) && product.output.out.is_aligned_to(kPackBytes);
-      tuning_.with_block_shape<X, std::is_same_v<V, float> && std::is_same_v<X, float> && !std::is_same_v<View, Ell>>(view, members, product.columns, aligned, true, [&]<class Load>(Load, BlockShape shape) {
-        const Grid grid{u64{shape.grouping.blocks} * shape.grouping.parts, members, shape.block_warps};
-        launch(stream_, multiply_block<Load, View, V, X>, grid, view, product, shape.grouping);
+      const BlockTuning tuning(device_, view, members, product.columns, product.x,
+                               product.output.out.template as<const X>());
+      tuning.for_product([&]<class Load>(Load, Grouping grouping, const Grid& grid) {
+        launch(stream_, multiply_block<Load, View, V, X>, grid, view, product, grouping);
       });
     }
     if constexpr (!std::is_same_v<View, Ell>) {
@@ -82,18 +87,17 @@ class Cuda {
     if (view.columns == 0) sample.v = sample.u;  // see DenseRows
     if (sample.columns == 1) {
       const u32 shift = tuning_.team_shift(view, members, kBatchLines);
-      return launch(stream_, sample_vectors<View, V, X>, grid_of_teams(view.hacks, shift, members), view, shift, sample);
+      return launch(stream_, sample_vectors<View, V, X>, grid_of_teams(view.hacks, shift, members),
+                    view, shift, sample);
     }
-    const bool aligned = sample.u.is_aligned_to(kPackBytes) && sample.v.is_aligned_to(kPackBytes);
-    tuning_.with_block_shape<X, std::is_same_v<V, float> && std::is_same_v<X, float> && !std::is_same_v<View, Ell>>(view, members, sample.columns, aligned, false, [&]<class Load>(Load, BlockShape shape) {
-      const Grid grid{u64{shape.grouping.blocks} * shape.grouping.parts, members, shape.block_warps};
-      launch(stream_, sample_blocks<Load, View, V, X>, grid, view, sample, shape.grouping);
+    const BlockTuning tuning(device_, view, members, sample.columns, sample.u, sample.v);
+    tuning.for_sample([&]<class Load>(Load, Grouping grouping, const Grid& grid) {
+      launch(stream_, sample_blocks<Load, View, V, X>, grid, view, sample, grouping);
     });
   }
 
  private:
   static Grid grid_of_teams(u64 teams, u32 team_shift, i64 members) {
-    constexpr u32 kBlockWarps = 4;
     const u32 block_warps = std::max(kBlockWarps, 1u << team_shift);
     return {ceil_div(teams << team_shift, block_warps), members, block_warps};
   }
@@ -111,6 +115,7 @@ class Cuda {
   }
 
   cudaStream_t stream_;
+  const Device& device_;
   Tuning tuning_;
 };
 

@@ -7,16 +7,23 @@
 namespace spgpu {
 
 // What one thread loads together: `Packs` packs of `Width` columns, for each of `Lines` lines.
-template <int Width, int Packs, int Lines, int Registers = 64>
+// `Registers` suffice for that in float32.
+template <int Width, int Packs, int Lines, int Registers>
 struct Load {
   static constexpr int kWidth = Width, kPacks = Packs, kLines = Lines, kRegisters = Registers;
+  static constexpr int kColumns = Width * Packs;
 };
+
+// A cap keeps more warps in flight. Other types need more room.
+template <class Load, class V, class X>
+inline constexpr int kRegistersFor = Load::kRegisters + (kIsComplex<X>                      ? 32
+                                                         : sizeof(V) != 4 || sizeof(X) != 4 ? 16
+                                                                                            : 0);
 
 // The choices that a launch makes at run time.
 struct Grouping {
   u32 group_shift;  // a group has 1 << this many threads
   u32 team_shift;   // and 1 << this many warps share the rows of a hack
-  u32 flags;
   u32 blocks;       // cover the hacks once
   u32 parts;        // of the work on each hack, which follow each other in the grid
 
@@ -36,7 +43,8 @@ struct RowShare {
   bool is_first;  // of the row's groups
 
   // Calls `visit(slot, offsets, left)` with each batch of lines of each of the group's lanes, in
-  // step with the rest of the warp. `left` lines exist from `slot` on.
+  // step with the rest of the warp. `left` lines exist from `slot` on. The batches are dealt round
+  // to `parts` callers.
   template <int Lines, class Visit>
   __device__ __forceinline__ void for_each_batch(u32 part, u32 parts, Visit&& visit) const {
 #pragma unroll 1
@@ -51,45 +59,39 @@ struct RowShare {
   }
 };
 
-// Asks for a hack's lines at once. A walk alone would wait for memory every few steps.
-template <class T>
-__device__ __forceinline__ void prefetch_lines(const T* first, u32 stride, u32 depth, u32 flags) {
-#pragma unroll 1
-  for (u32 line = threadIdx.x % kLanes; line < depth; line += kLanes) {
-    if (flags & 1) prefetch(first + line * stride);
-    if (flags & 2) asm volatile("prefetch.global.L1 [%0];" : : "l"(first + line * stride));
-  }
-}
-
-// Calls `visit` with this group's share of each row that its warp has. The whole
-// warp makes each call. `streamed` has an element for each slot, and may be null.
+// Calls `visit` with this group's share of each row that its warp has. The whole warp makes each
+// call. `streamed`, if not null, is an array of slots that the walk will read.
 template <class View, class T, class Visit>
-__device__ __forceinline__ void for_each_row(const View& view, Grouping grouping,
-                                             const T* streamed, Visit&& visit) {
+__device__ __forceinline__ void for_each_row(const View& view, Grouping grouping, const T* streamed,
+                                             Visit&& visit) {
   const Teammate self(blockIdx.x - grouping.part() * grouping.blocks, grouping.team_shift);
   if (self.team >= view.hacks) return;
-  const u32 group = self.lane >> grouping.group_shift;
-  const u32 groups_shift = kMaxSpread - grouping.group_shift;
-  const u32 h = self.team;
-    const Hack hack = view.hack(h);
-    // Groups share a row only as far as the team has more of them than the hack has rows.
-    const u32 seats_shift = kMaxSpread - hack.spread, all_groups = groups_shift + grouping.team_shift;
-    const u32 share_shift = lesser(grouping.flags & 8 ? hack.spread : all_groups - lesser(all_groups, seats_shift), groups_shift);
-    const u32 turn = group & ((1u << share_shift) - 1);
-    const u32 seats_at_once = 1u << (groups_shift - share_shift);
-    hack.with_offsets([&]<class Offset>(const Offset* block) {
-      if (self.part == 0) {
-        prefetch_lines(block, hack.block_stride, hack.depth, grouping.flags >> 4);
-        if (streamed) prefetch_lines(streamed + hack.first_slot, hack.slot_stride, hack.depth, grouping.flags);
-      }
+  const Hack hack = view.hack(self.team);
+  if (streamed && self.part == 0) {
+    // The walk alone would wait for memory every few steps.
 #pragma unroll 1
-      for (u32 seat = self.part * seats_at_once + (group >> share_shift);
-           seat < kLanes >> hack.spread; seat += seats_at_once << grouping.team_shift) {
-        const u32 lane = (seat << hack.spread) + turn;
-        visit(RowShare<Offset>{hack, opaque(block + hack.block_lane(lane)), h, view.row(h, seat),
-lane, share_shift, turn == 0});
-      }
-    });
+    for (u32 line = self.lane; line < hack.depth; line += kLanes)
+      prefetch(streamed + hack.slot(line, 0));
+  }
+
+  // Groups share a row only as far as the team has more of them than the hack has rows.
+  const u32 group = self.lane >> grouping.group_shift,
+            groups_shift = kMaxSpread - grouping.group_shift;
+  const u32 seats_shift = kMaxSpread - hack.spread,
+            team_groups_shift = groups_shift + grouping.team_shift;
+  const u32 share_shift =
+      lesser(team_groups_shift - lesser(team_groups_shift, seats_shift), groups_shift);
+  const u32 turn = group & ((1u << share_shift) - 1);
+  const u32 seats_at_once = 1u << (groups_shift - share_shift);
+  hack.with_offsets([&]<class Offset>(const Offset* block) {
+#pragma unroll 1
+    for (u32 seat = self.part * seats_at_once + (group >> share_shift); seat < 1u << seats_shift;
+         seat += seats_at_once << grouping.team_shift) {
+      const u32 lane = (seat << hack.spread) + turn;
+      visit(RowShare<Offset>{hack, opaque(block + hack.block_lane(lane)), self.team,
+                             view.row(self.team, seat), lane, share_shift, turn == 0});
+    }
+  });
 }
 
 }  // namespace spgpu

@@ -3,7 +3,6 @@
 
 #include <cuda_runtime.h>
 
-#include <cstdlib>
 #include <stdexcept>
 #include <type_traits>
 
@@ -56,19 +55,6 @@ void launch(cudaStream_t stream, void (*kernel)(Parameters...), const Grid& grid
     config.numAttrs = compiled.ptxVersion >= 90;
   }
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
-  if (const char* sink = std::getenv("SPGPU_TIME")) {  // TUNING
-    static cudaEvent_t a, b;
-    if (!a) cudaEventCreate(&a), cudaEventCreate(&b);
-    const int n = std::atoi(std::getenv("SPGPU_N"));
-    config.numAttrs = 0;
-    cudaEventRecord(a, stream);
-    for (int i = 0; i < n; ++i) check(cudaLaunchKernelEx(&config, kernel, arguments...));
-    cudaEventRecord(b, stream);
-    check(cudaEventSynchronize(b));
-    float ms;
-    cudaEventElapsedTime(&ms, a, b);
-    *reinterpret_cast<double*>(std::strtoull(sink, nullptr, 10)) += ms * 1e3 / n;
-  }
 }
 
 }  // namespace spgpu

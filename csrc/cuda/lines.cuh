@@ -21,7 +21,8 @@ __global__ void __maxnreg__(64) visit_slots(View views, u32 team_shift, Operatio
 
 // The next `Count` offsets of a lane, of which `left` exist. The others are kNone.
 template <int Count, class Offset>
-__device__ __forceinline__ void load_offsets(u32 (&offsets)[Count], const Offset* first, u32 stride, int left) {
+__device__ __forceinline__ void load_offsets(u32 (&offsets)[Count], const Offset* first, u32 stride,
+                                             int left) {
   first = opaque(first);
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
@@ -37,7 +38,8 @@ class DenseRows {
   DenseRows() = default;
 
   __device__ DenseRows(const X* data, u32 columns, const Hack& hack)
-      : first_(opaque(reinterpret_cast<const char*>(data + u64{hack.limit ? hack.base : 0} * columns))),
+      : first_(opaque(
+            reinterpret_cast<const char*>(data + u64{hack.limit ? hack.base : 0} * columns))),
         row_bytes_(columns * sizeof(X)),
         limit_(hack.limit) {}
 

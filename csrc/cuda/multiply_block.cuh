@@ -8,15 +8,14 @@ namespace spgpu {
 
 // The columns are cut into tiles, one after the other, so that L2 has to hold x for one alone.
 template <class Load, class View, class V, class X>
-__global__ void __maxnreg__(Load::kRegisters)
+__global__ void __maxnreg__((kRegistersFor<Load, V, X>))
     multiply_block(View views, Product<V, X> product, Grouping grouping) {
   using Sum = SumOf<X>;
   constexpr int kWidth = Load::kWidth, kPacks = Load::kPacks, kLines = Load::kLines;
   const View view = views.member(blockIdx.y);
   const V* values = product.values[blockIdx.y];
   const u32 columns = product.columns, pack_stride = kWidth << grouping.group_shift;
-  const u32 column =
-      grouping.part() * kPacks * pack_stride + grouping.place_in_group() * kWidth;
+  const u32 column = grouping.part() * kPacks * pack_stride + grouping.place_in_group() * kWidth;
   const auto has_pack = [&](int p) { return column + p * pack_stride < columns; };
   const auto* streamed = [&] {
     if constexpr (View::kMapped) {
@@ -41,7 +40,8 @@ __global__ void __maxnreg__(Load::kRegisters)
       Pack<X, kWidth> packs[kLines][kPacks];
 #pragma unroll
       for (int i = 0; i < kLines; ++i) {
-        const auto word = i < left ? read_only(slots + u64(i) * hack.slot_stride) : std::remove_cvref_t<decltype(*slots)>{};
+        const auto word = i < left ? read_only(slots + u64(i) * hack.slot_stride)
+                                   : std::remove_cvref_t<decltype(*slots)>{};
         if constexpr (View::kMapped) {
           factors[i] = read_only(values + view.follow_map(hack, word));
         } else {
@@ -58,7 +58,8 @@ __global__ void __maxnreg__(Load::kRegisters)
         has_stray |= !stored && View::is_stray(offsets[i]);
         for (int p = 0; p < kPacks; ++p) {
           for (int c = 0; c < kWidth; ++c) {
-            const Sum sum = sums[p][c] + product.factor(factors[i]) * convert<Sum>(packs[i][p].elements[c]);
+            const Sum sum =
+                sums[p][c] + product.factor(factors[i]) * convert<Sum>(packs[i][p].elements[c]);
             sums[p][c] = stored ? sum : sums[p][c];
           }
         }
@@ -75,7 +76,8 @@ __global__ void __maxnreg__(Load::kRegisters)
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
       for (Sum& sum : sums[p]) sum = has_stray ? not_a_number<Sum>() : sum;
-      if (has_pack(p)) product.deliver(view, blockIdx.y, share.h, share.row, column + p * pack_stride, sums[p]);
+      if (has_pack(p))
+        product.deliver(view, blockIdx.y, share.h, share.row, column + p * pack_stride, sums[p]);
     }
   });
 }

@@ -17,7 +17,6 @@ inline constexpr u32 kHeadersAhead = 32768;
 struct Schedule {
   u32 team_shift;
   u32 hacks_per_warp;
-  u32 ahead;
   u32 kept_share;  // of the matrix, in 2^32nds: what may stay in L2 for the next product
 
   // Multiples of the golden ratio spread the kept blocks evenly over the launch.
@@ -25,10 +24,10 @@ struct Schedule {
 };
 
 // Multiplies one lane of hack `h`, or this warp's part of that lane.
-template <class View, class V, class X>
+template <bool Deep, class View, class V, class X>
 __device__ __forceinline__ void multiply_lane(const View& view, const Product<V, X>& product,
-                                              u32 member, u32 h, Teammate self,
-                                              u32 team_shift, Streaming stream, bool idle, u32 ahead) {
+                                              u32 member, u32 h, Teammate self, u32 team_shift,
+                                              Streaming stream, bool idle) {
   using Sum = SumOf<X>;
   constexpr int kLines = kLinesInFlight<X>;
   const Hack hack = view.hack(h);
@@ -47,11 +46,11 @@ __device__ __forceinline__ void multiply_lane(const View& view, const Product<V,
     }
   }();
 
-  if constexpr (sizeof(V) == 2 && std::is_same_v<View, Hell<false>>) {
-    if (ahead) {
-      const u32 later = hack.first_slot + (ahead - 1) + self.lane * 2 * kLanes;
-      if (2 * self.lane < hack.depth && later < view.slots) prefetch(values + later);
-    }
+  if constexpr (Deep && sizeof(V) == 2 && std::is_same_v<View, Hell<false>>) {
+    // Narrow values leave too few bytes in flight to fill the memory bus.
+    const u32 line = kLines + 2 * self.lane;
+    if (hack.depth > 3 * kLines && line < hack.depth && self.part == 0)
+      prefetch(values + hack.slot(line, 0));
   }
 
   Sum sum{};
@@ -78,11 +77,11 @@ __device__ __forceinline__ void multiply_lane(const View& view, const Product<V,
       }
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
-          if (offsets[i] < hack.limit) {
-            sum += product.factor(factors[i]) * convert<Sum>(gathered[i]);
-          } else if (View::is_stray(offsets[i])) {
-            sum = not_a_number<Sum>();
-          }
+        if (offsets[i] < hack.limit) {
+          sum += product.factor(factors[i]) * convert<Sum>(gathered[i]);
+        } else if (View::is_stray(offsets[i])) {
+          sum = not_a_number<Sum>();
+        }
       }
     };
 
@@ -110,10 +109,9 @@ __global__ void __maxnreg__(sizeof(X) <= 4 ? 48 : 64)
   if (views.is_piece(0)) let_next_kernel_start();
   product.columns = 1;
   const Teammate self(blockIdx.x, schedule.team_shift);
-  multiply_lane(views.member(blockIdx.y), product, blockIdx.y,
-                      lesser(self.team, views.hacks - 1), self,
-                      schedule.team_shift, Streaming(schedule.keeps(blockIdx.x)),
-                      self.team >= views.hacks, schedule.ahead);
+  multiply_lane<true>(views.member(blockIdx.y), product, blockIdx.y,
+                      lesser(self.team, views.hacks - 1), self, schedule.team_shift,
+                      Streaming(schedule.keeps(blockIdx.x)), self.team >= views.hacks);
 }
 
 // One matrix of short rows times one vector. Setting up a hack costs more than its few lines, so
@@ -135,7 +133,7 @@ __global__ void __maxnreg__(kIsComplex<X>                    ? 64
   }
 #pragma unroll 1
   for (u32 h = first; h < end; ++h)
-    multiply_lane(view, product, 0, h, self, 0, stream, false, schedule.ahead);
+    multiply_lane<false>(view, product, 0, h, self, 0, stream, false);
 }
 
 // A warp for each column of each split row. It may start while the pieces are still under way.

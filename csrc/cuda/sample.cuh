@@ -7,25 +7,29 @@
 namespace spgpu {
 
 template <class View, class V, class X>
-__global__ void __maxnreg__(sizeof(X) <= 4 ? 40 : sizeof(X) == 8 ? 48 : 64)
+__global__ void __maxnreg__(sizeof(X) <= 4   ? 40
+                            : sizeof(X) == 8 ? 48
+                                             : 64)
     sample_vectors(View views, u32 team_shift, Sample<V, X> sample) {
   using Sum = SumOf<X>;
   with_own_lane(views, team_shift, [&](const Lane<View>& lane, u32 part) {
     const Hack& hack = lane.hack;
     const X u = read_only(sample.u[blockIdx.y] + lesser(lane.row, views.rows - 1));
     const DenseRows v(sample.v[blockIdx.y], 1, hack);
-    with_offsets_in_batches(lane, part * kBatchLines, hack.depth, kBatchLines << team_shift, [&]<int Count>(u32 line, const u32 (&offsets)[Count]) {
-    X gathered[Count];
+    const auto sample_lines = [&]<int Count>(u32 line, const u32(&offsets)[Count]) {
+      X gathered[Count];
 #pragma unroll
-    for (int i = 0; i < Count; ++i) gathered[i] = v.template load<1>(offsets[i]).elements[0];
-    V* out = opaque(sample.out[blockIdx.y] + hack.slot(line, lane.lane));
+      for (int i = 0; i < Count; ++i) gathered[i] = v.template load<1>(offsets[i]).elements[0];
+      V* out = opaque(sample.out[blockIdx.y] + hack.slot(line, lane.lane));
 #pragma unroll
-    for (int i = 0; i < Count; ++i) {
-      const Sum sum = offsets[i] < lane.limit ? convert<Sum>(u) * convert<Sum>(gathered[i])
-                                              : sample.without_entry(View::is_stray(offsets[i]));
-      write_only(out + u64(i) * hack.slot_stride, convert<V>(sum));
-    }
-  });
+      for (int i = 0; i < Count; ++i) {
+        const Sum sum = offsets[i] < lane.limit ? convert<Sum>(u) * convert<Sum>(gathered[i])
+                                                : sample.without_entry(View::is_stray(offsets[i]));
+        write_only(out + u64(i) * hack.slot_stride, convert<V>(sum));
+      }
+    };
+    with_offsets_in_batches(lane, part * kBatchLines, hack.depth, kBatchLines << team_shift,
+                            sample_lines);
   });
 }
 
@@ -55,7 +59,8 @@ __device__ __forceinline__ void sum_group(const Sum (&sums)[Count], u32 group_si
 
 // A hack's batches of lines are dealt round to `grouping.parts` blocks.
 template <class Load, class View, class V, class X>
-__global__ void __maxnreg__(Load::kRegisters) sample_blocks(View views, Sample<V, X> sample, Grouping grouping) {
+__global__ void __maxnreg__((kRegistersFor<Load, V, X>))
+    sample_blocks(View views, Sample<V, X> sample, Grouping grouping) {
   using Sum = SumOf<X>;
   constexpr int kWidth = Load::kWidth, kPacks = Load::kPacks, kLines = Load::kLines;
   const View view = views.member(blockIdx.y);
@@ -66,17 +71,23 @@ __global__ void __maxnreg__(Load::kRegisters) sample_blocks(View views, Sample<V
     const Hack& hack = share.hack;
     const u32 limit = share.row < view.rows ? hack.limit : 0;
     const X* u = opaque(sample.u[blockIdx.y] + u64{lesser(share.row, view.rows - 1)} * columns);
-    share.template for_each_batch<kLines>(grouping.part(), grouping.parts, [&](u32 slot, const u32* offsets, int left) {
+    const auto sample_lines = [&](u32 slot, const u32* offsets, int left) {
       Sum sums[kLines] = {};
 #pragma unroll 1
-      for (u32 column = grouping.place_in_group() * kWidth; column < columns; column += kPacks * pack_stride) {
+      for (u32 column = grouping.place_in_group() * kWidth; column < columns;
+           column += kPacks * pack_stride) {
         Pack<X, kWidth> own[kPacks], others[kPacks][kLines];
+        DenseRows<X> v[kPacks];
 #pragma unroll
         for (int p = 0; p < kPacks; ++p) {
           const u32 first = lesser(column + p * pack_stride, columns - kWidth);
-          const DenseRows v(sample.v[blockIdx.y] + first, columns, hack);
+          v[p] = DenseRows(sample.v[blockIdx.y] + first, columns, hack);
           own[p] = read_only(reinterpret_cast<const Pack<X, kWidth>*>(u + first));
-          for (int i = 0; i < kLines; ++i) others[p][i] = v.template load<kWidth>(offsets[i]);
+        }
+        // A row's packs go together, while L1 still has its sectors.
+#pragma unroll
+        for (int i = 0; i < kLines; ++i) {
+          for (int p = 0; p < kPacks; ++p) others[p][i] = v[p].template load<kWidth>(offsets[i]);
         }
 #pragma unroll
         for (int p = 0; p < kPacks; ++p) {
@@ -96,7 +107,8 @@ __global__ void __maxnreg__(Load::kRegisters) sample_blocks(View views, Sample<V
       sum_group(sums, grouping.group_size(), [&](int i, Sum sum) {
         if (i < left) out[slot + i * hack.slot_stride] = convert<V>(sum);
       });
-    });
+    };
+    share.template for_each_batch<kLines>(grouping.part(), grouping.parts, sample_lines);
   });
 }
 

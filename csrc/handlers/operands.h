@@ -76,11 +76,12 @@ inline Sizes read_sizes(ffi::Span<const i64> fields) {
   require(fields.size() * sizeof(i64) == sizeof s, "the layout is from another version");
   for (const i64 field : fields) require(0 <= field && field <= kMaxCount, "size out of range");
   std::memcpy(&s, fields.begin(), sizeof s);
-  const bool hacks_fit = s.is_hell
-                             ? s.hacks <= kMaxHacks && (s.rows || !s.hacks) && s.map_lines * kLanes <= s.slots && s.pieces <= s.hacks &&
-                                   (s.pieces || !s.split_rows) && s.listed_columns <= s.columns
-                             : s.slots == ell_pitch(s.rows) * s.depth && !s.has_map && !s.map_lines &&
-                                   !s.listed_columns && s.hacks == i64(ceil_div(s.rows, kLanes));
+  const bool hacks_fit =
+      s.is_hell
+          ? s.hacks <= kMaxHacks && (s.rows || !s.hacks) && s.map_lines * kLanes <= s.slots &&
+                s.pieces <= s.hacks && (s.pieces || !s.split_rows) && s.listed_columns <= s.columns
+          : s.slots == ell_pitch(s.rows) * s.depth && !s.has_map && !s.map_lines &&
+                !s.listed_columns && s.hacks == i64(ceil_div(s.rows, kLanes));
   const bool slots_fit = s.has_map ? s.packed_slots || !s.slots : s.packed_slots == s.slots;
   require(hacks_fit && slots_fit, "the layout's sizes contradict each other");
   return s;

@@ -8,8 +8,8 @@ namespace spgpu {
 
 template <class Backend>
 ffi::Error sample_handler(typename Backend::Context context, ffi::AnyBuffer pattern,
-                          ffi::AnyBuffer u, ffi::AnyBuffer v, ffi::Result<ffi::AnyBuffer> out, ffi::Result<ffi::AnyBuffer> workspace,
-                          ffi::Span<const i64> layout) {
+                          ffi::AnyBuffer u, ffi::AnyBuffer v, ffi::Result<ffi::AnyBuffer> out,
+                          ffi::Result<ffi::AnyBuffer> workspace, ffi::Span<const i64> layout) {
   return reporting_errors([&] {
     const Backend backend(context);
     const Sizes sizes = read_sizes(layout);
@@ -18,8 +18,8 @@ ffi::Error sample_handler(typename Backend::Context context, ffi::AnyBuffer patt
     Members::for_each(*out, 1, [&](const Members& members) {
       with_types(out->element_type(), u.element_type(), [&]<class V, class X>(V, X) {
         Sample<V, X> sample{members.typed<const X>(u, {sizes.rows, columns}),
-                                  members.typed<const X>(v, {sizes.columns, columns}),
-                                  members.typed<V>(*out, {sizes.slots}), columns};
+                            members.typed<const X>(v, {sizes.columns, columns}),
+                            members.typed<V>(*out, {sizes.slots}), columns};
         const auto space = members.typed<X>(*workspace, {sizes.listed_columns, columns});
         members.with_forward_view(sizes, pattern, [&](auto view) {
           sample.v = in_listed_order(backend, view, members.count(), sample.v, columns, space);
