@@ -22,7 +22,7 @@ S = TypeVar("S", bound=Storage)
 AnyArray = TypeVar("AnyArray", Array, np.ndarray)
 
 _OUT_OF_RANGE = _native.MAX_COUNT  # an index that makes its row NaN in any matrix
-_MOST_SLOTS_IN_PAIRS = 1024  # up to here, comparing all of a row's slots beats XLA's sort
+_MOST_SLOTS_IN_PAIRS = 1024  # up to here, comparing all pairs beats XLA's sort on a CPU
 _pitch = _native.cpu.ell_pitch
 
 
@@ -150,14 +150,16 @@ def _set_diagonal(A: S, d: Any) -> S:
 def merge_duplicates(A: Storage, filler: float) -> Array:
     """`packed` with each entry's whole value in its first slot, and `filler` in its others."""
     first = _first_slots(A)
-    totals = jnp.zeros_like(A.packed).at[first].add(A.packed)
-    return jnp.where(first == jnp.arange(len(first), dtype=first.dtype), totals, filler)
+    return jnp.where(_is_first(first), jnp.zeros_like(A.packed).at[first].add(A.packed), filler)
 
 
 def without_repeats(A: Storage, packed: Array) -> Array:
     """`packed` with zero in every slot of an entry but its first."""
-    first = _first_slots(A)
-    return jnp.where(first == jnp.arange(len(first), dtype=first.dtype), packed, 0)
+    return jnp.where(_is_first(_first_slots(A)), packed, 0)
+
+
+def _is_first(first_slots: Array) -> Array:
+    return first_slots == jnp.arange(len(first_slots), dtype=first_slots.dtype)
 
 
 def _first_slots(A: Storage) -> Array:

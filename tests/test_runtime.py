@@ -44,7 +44,7 @@ def test_bad_arguments_are_named():
             runtime.synchronize(device)
 
 
-@pytest.mark.parametrize("device", [None, np.int64(0), jax.devices()[0]])
+@pytest.mark.parametrize("device", [None, 0, np.int64(0), jax.devices()[0]])
 def test_synchronize_waits_for_queued_programs(device):
     a = jnp.eye(1000, dtype=np.float32)
     slow = jax.jit(lambda a: jax.lax.scan(lambda x, _: (a @ x, None), a, length=8, unroll=True)[0])
