@@ -17,7 +17,6 @@ from jax_spgpu._hell import HELL, hell
 from jax_spgpu._layout import Walk
 from jax_spgpu._matrix import compiled
 from jax_spgpu._primitives.base import whole
-from jax_spgpu._primitives.slots import relayout
 from jax_spgpu._primitives.sums import Sums, add_terms
 from jax_spgpu._sources import Shape, _host
 
@@ -38,12 +37,12 @@ class Assembler:
     def __init__(self, rows: ArrayLike, cols: ArrayLike, shape: Shape) -> None:
         shape = _arguments.matrix_shape(shape)
         rows, cols = _broadcast(_indices(rows, "rows", shape[0]), _indices(cols, "cols", shape[1]))
-        entries, owners = _find_entries(rows.ravel(), cols.ravel(), shape)
         self._values_shape = rows.shape
-        self._empty = jax.tree.map(_unless_floating, hell(entries))
-        self._sums, words = _plan_sums(owners, entries.nnz)
         with jax.ensure_compile_time_eval():
+            matrix, owners = _find_slots(rows.ravel(), cols.ravel(), shape)
+            self._sums, words = _plan_sums(owners, matrix.layout.slots)
             self._words, self._owners = jax.device_put((words, owners), may_alias=True)
+        self._empty = jax.tree.map(_unless_floating, matrix)
 
     def __call__(self, values: ArrayLike) -> HELL:
         """The matrix with these values, which are shaped like the broadcast `rows` and `cols`.
@@ -80,7 +79,7 @@ class Assembler:
         """A pickle holds the triplets and no layout, so every later release can open it."""
         self._check()
         owners = np.asarray(self._owners).reshape(self._values_shape)
-        coords = self(np.zeros(owners.shape, np.float32)).coords
+        coords = map(self(np.zeros(owners.shape, np.float32))._locate, (0, 1))
         rows, cols = (np.append(axis, np.int32(-1))[owners] for axis in coords)
         return type(self), (rows, cols, self.shape)
 
@@ -106,9 +105,7 @@ class Assembler:
 def _assemble(assembler: Assembler, values: Array) -> Array:
     assembler._check()
     terms = whole(values).astype(_dtypes.floating(values.dtype, "values")).ravel()
-    totals = add_terms(terms, assembler._words, assembler._owners, sums=assembler._sums)
-    matrix = assembler._empty
-    return relayout(totals, matrix.pattern, layout=matrix.layout, direction=0, to_packed=True)
+    return add_terms(terms, assembler._words, assembler._owners, sums=assembler._sums)
 
 
 def _unless_floating(leaf: Array) -> Array | None:
@@ -136,16 +133,18 @@ def _broadcast(rows: np.ndarray, cols: np.ndarray) -> tuple[np.ndarray, ...]:
     return np.broadcast_arrays(rows, cols)
 
 
-def _find_entries(rows: np.ndarray, cols: np.ndarray, shape: Shape) -> tuple[Any, np.ndarray]:
-    """The distinct entries, and the place of each triplet among them in CSR order, or -1."""
+def _find_slots(rows: np.ndarray, cols: np.ndarray, shape: Shape) -> tuple[HELL, np.ndarray]:
+    """A matrix of the distinct entries, and each triplet's slot in it, or -1."""
     kept = (rows != -1) & (cols != -1)
     coords = rows[kept], cols[kept]
     entries = sp.csr_array((np.ones(len(coords[0]), bool), coords), shape=shape)
-    entries.data = np.arange(entries.nnz, dtype=np.int32)
+    matrix = hell(entries, dtype=np.float32)
+    slots = jax.device_put(np.arange(matrix.layout.slots, dtype=np.int32))
+    entries.data = np.array(matrix._relayout(slots, to_packed=False))
     owners = np.full(len(kept), -1, np.int32)
     if entries.nnz:
         owners[kept] = entries[coords]
-    return entries, owners
+    return matrix, owners
 
 
 def _plan_sums(owners: np.ndarray, count: int) -> tuple[Sums, np.ndarray]:
