@@ -256,7 +256,7 @@ struct Hell : PatternView {
   SPGPU_INLINE Hack hack(u32 h) const {
     const HackHeader own = read_only(header(h));
     const u32 end_line = lesser(read_only(&header(h)[1].first_line), lines);
-    const u32 depth = end_line - lesser(own.first_line, end_line);
+    const u32 depth = lesser(end_line - lesser(own.first_line, end_line), this->depth);
     const u32 spread = lesser(own.spread(), kMaxSpread);
     const u32 leaders = own.leaders | 1;
     const u32 stride = lesser(count_bits(leaders) << spread, kLanes);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <sched.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
@@ -12,7 +11,7 @@
 #include <new>
 #include <vector>
 
-#include "portability.h"
+#include "huge_pages.h"
 
 namespace spgpu {
 
@@ -23,14 +22,12 @@ class Array {
   Array() = default;
 
   explicit Array(size_t size) : size_(size) {
-    // Faulting in small pages would take longer than the analysis itself.
-    constexpr size_t kHugePage = 2 << 20;
     const size_t bytes = std::max<size_t>(size * sizeof(T), 1);
     const size_t alignment = bytes < 2 * kHugePage ? 128 : kHugePage;
     const size_t padded = ceil_div(bytes, alignment) * alignment;
     data_.reset(static_cast<T*>(std::aligned_alloc(alignment, padded)));
     if (!data_) throw std::bad_alloc();
-    if (alignment == kHugePage) madvise(data_.get(), padded, MADV_HUGEPAGE);
+    prefer_huge_pages(data(), data() + padded / sizeof(T));
   }
 
   size_t size() const { return size_; }

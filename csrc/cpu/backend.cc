@@ -1,7 +1,5 @@
 #include "cpu/backend.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cfenv>
@@ -21,14 +19,6 @@ struct Progress {
 };
 
 }  // namespace
-
-void Cpu::prefer_huge_pages(const void* begin, const void* end) {
-  constexpr u64 kPage = 2 << 20;
-  const u64 first = ceil_div(reinterpret_cast<u64>(begin), kPage);
-  const u64 last = reinterpret_cast<u64>(end) / kPage;
-  if (last > first + 1)
-    madvise(reinterpret_cast<void*>(first * kPage), (last - first) * kPage, MADV_HUGEPAGE);
-}
 
 void Cpu::parallel_for(i64 members, i64 count, i64 work,
                        const std::function<void(i64, i64, i64)>& run) const {

@@ -7,6 +7,7 @@
 #include "cpu/multiply_block.h"
 #include "cpu/multiply_vector.h"
 #include "cpu/sample.h"
+#include "huge_pages.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace spgpu {
@@ -85,12 +86,11 @@ class Cpu {
   }
 
  private:
-  // A large result is fresh memory, whose page faults would take longer than the arithmetic.
+  // A large result is fresh memory.
   template <class T>
   static void prefer_huge_pages(Batched<T> out, i64 members, i64 count) {
-    prefer_huge_pages(out.data, out[members - 1] + count);
+    spgpu::prefer_huge_pages(out.data, out[members - 1] + count);
   }
-  static void prefer_huge_pages(const void* begin, const void* end);
 
   // Covers items [0, count) of every member with calls `run(member, begin, end)`. `work` is one
   // member's, in multiplications.

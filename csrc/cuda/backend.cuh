@@ -33,7 +33,7 @@ class Cuda {
     return kTraits;
   }
 
-  explicit Cuda(Context stream) : stream_(stream), device_(Device::current()), tuning_(device_) {}
+  explicit Cuda(Context stream) : stream_(stream), tuning_(Device::current()) {}
 
   template <class Operation>
   void for_each_element(i64 members, i64 count, const Operation& operation) const {
@@ -53,9 +53,7 @@ class Cuda {
   template <class View, class T>
   void relayout(const View& view, i64 members, const Relayout<T>& operation) const {
     const u32 lines = Tuning::tile_lines<T>(view);
-    // A row that is written in two tiles at once leaves fewer half-written sectors in L2.
-    const bool in_pairs = !operation.to_packed && mean_depth(view) > lines;
-    const u32 shift = std::max<u32>(tuning_.team_shift(view, members, lines), in_pairs);
+    const u32 shift = tuning_.relayout_team_shift(view, members, lines, operation.to_packed);
     const Grid grid{ceil_div(u64{view.hacks} << shift, kBlockWarps), members, kBlockWarps,
                     kBlockWarps * lines * kLanes * sizeof(T)};
     const auto kernel =
@@ -69,7 +67,7 @@ class Cuda {
     if (product.columns == 1) {
       multiply_by_vector(view, members, product);
     } else if constexpr (!std::is_same_v<V, One>) {
-      const BlockTuning tuning(device_, view, members, product.columns, product.x,
+      const BlockTuning tuning(tuning_, view, members, product.columns, product.x,
                                product.output.out.template as<const X>());
       tuning.for_product([&]<class Load>(Load, Grouping grouping, const Grid& grid) {
         launch(stream_, multiply_block<Load, View, V, X>, grid, view, product, grouping);
@@ -90,15 +88,15 @@ class Cuda {
       return launch(stream_, sample_vectors<View, V, X>, grid_of_teams(view.hacks, shift, members),
                     view, shift, sample);
     }
-    const BlockTuning tuning(device_, view, members, sample.columns, sample.u, sample.v);
+    const BlockTuning tuning(tuning_, view, members, sample.columns, sample.u, sample.v);
     tuning.for_sample([&]<class Load>(Load, Grouping grouping, const Grid& grid) {
       launch(stream_, sample_blocks<Load, View, V, X>, grid, view, sample, grouping);
     });
   }
 
  private:
-  static Grid grid_of_teams(u64 teams, u32 team_shift, i64 members) {
-    const u32 block_warps = std::max(kBlockWarps, 1u << team_shift);
+  static Grid grid_of_teams(u64 teams, u32 team_shift, i64 members, u32 least_warps = kBlockWarps) {
+    const u32 block_warps = std::max(least_warps, 1u << team_shift);
     return {ceil_div(teams << team_shift, block_warps), members, block_warps};
   }
 
@@ -109,13 +107,13 @@ class Cuda {
       const Grid grid = grid_of_teams(ceil_div(view.hacks, schedule.hacks_per_warp), 0, 1);
       return launch(stream_, multiply_shallow_hacks<View, V, X>, grid, view, product, schedule);
     }
-    Grid grid = grid_of_teams(view.hacks, schedule.team_shift, members);
+    Grid grid =
+        grid_of_teams(view.hacks, schedule.team_shift, members, tuning_.product_block_warps(view));
     if (schedule.team_shift > 0) grid.shared_bytes = grid.block_warps * kLanes * sizeof(SumOf<X>);
     launch(stream_, multiply_hacks<View, V, X>, grid, view, product, schedule);
   }
 
   cudaStream_t stream_;
-  const Device& device_;
   Tuning tuning_;
 };
 

@@ -16,12 +16,12 @@ template <class View, class X>
 class BlockTuning {
  public:
   // The kernel reads or writes `first` and `second` in packs.
-  BlockTuning(const Device& device, const View& view, i64 members, i64 columns,
+  BlockTuning(const Tuning& tuning, const View& view, i64 members, i64 columns,
               Batched<const X> first, Batched<const X> second)
       : view_(view),
         members_(members),
         columns_(columns),
-        resident_warps_(device.resident_warps()),
+        resident_warps_(tuning.resident_warps()),
         seats_shift_(
             std::lround(std::log2(std::clamp(view.rows / std::max(view.hacks, 1u), 1u, kLanes)))) {
     if (columns * sizeof(X) > kNone) throw std::invalid_argument("the block has too many columns");
@@ -34,7 +34,7 @@ class BlockTuning {
   template <class Run>
   void for_product(Run&& run) const {
     if (width_ < kWidest) return with_narrow_packs<8>([&](auto load) { shape_product(load, run); });
-    if (columns_ <= 4 * kWidest) return shape_product(Load<kWidest, 1, 4, 64>(), run);
+    if (columns_ <= kFewPacks * kWidest) return shape_product(Load<kWidest, 1, 8, 80>(), run);
     shape_product(Load<kWidest, 2, 4, 80>(), run);
   }
 
@@ -44,8 +44,7 @@ class BlockTuning {
       return with_narrow_packs<4>([&](auto load) { shape_sample(load, run); });
     }
     // Rows of v that come from memory, not from a cache, are best read whole.
-    const bool scattered = view_.index_bytes >= 3 * u64{view_.slots};
-    if (columns_ > 8 * kWidest && (scattered || is_shallow(view_))) {
+    if (columns_ > kManyPacks * kWidest && (is_scattered(view_) || is_shallow(view_))) {
       return shape_sample(Load<kWidest, 4, 2, 80>(), run, true);
     }
     shape_sample(Load<kWidest, 2, 4, 80>(), run);
@@ -53,6 +52,10 @@ class BlockTuning {
 
  private:
   static constexpr int kWidest = 16 / sizeof(X);
+  static constexpr int kFewPacks = 4, kManyPacks = 8;  // in a dense row
+  static constexpr u32 kSmallGroupShift = 3, kLargeGroupShift = 4;
+  // Warps with more batches of loads than this end unevenly, unless they come in several waves.
+  static constexpr u32 kLongWarpSteps = 16, kWavesOfLongWarps = 5;
 
   template <int Lines, class Run>
   void with_narrow_packs(Run&& run) const {
@@ -65,11 +68,15 @@ class BlockTuning {
   template <class Load, class Run>
   void shape_product(Load load, Run& run) const {
     const u64 threads = ceil_div(columns_, Load::kColumns);
-    u32 group_shift = std::min(shift_to_cover(threads), Load::kPacks > 1 ? 4u : 5u);
+    // Scattered columns need narrow tiles, of which L2 holds more rows.
+    const u32 most = Load::kPacks == 1     ? kMaxSpread
+                     : is_scattered(view_) ? kSmallGroupShift
+                                           : kLargeGroupShift;
+    u32 group_shift = std::min(shift_to_cover(threads), most);
     const auto tiles = [&] { return ceil_div(threads, 1u << group_shift); };
-    // Four passes over the lines keep a warp long enough to pay for its start.
+    // Four passes over short rows, or two over long ones, pay for a warp's start.
     int wanted = int(group_shift) - 2;
-    if (mean_depth(view_) > 40 && seats_shift_ == kMaxSpread) wanted = std::max(wanted + 1, 1);
+    if (!is_shallow(view_) && seats_shift_ == kMaxSpread) wanted = std::max(wanted + 1, 1);
     const u32 team_shift = team_shift_near(wanted, group_shift, tiles(), seats_shift_);
     // With few long rows, narrower tiles make more warps.
     while (group_shift > seats_shift_ && 8 * warps(team_shift, tiles()) < resident_warps_) {
@@ -83,17 +90,18 @@ class BlockTuning {
     // A larger group spends more on adding up its threads' sums.
     const u64 threads = ceil_div(columns_, Load::kColumns);
     const u32 covering = shift_to_cover(threads);
-    const u32 group_shift = std::min(covering - (covering > 2 && !whole_rows), 3u);
+    const u32 group_shift = whole_rows ? std::min(covering, kLargeGroupShift)
+                                       : std::min(covering - (covering > 2), kSmallGroupShift);
     const u32 groups_shift = kMaxSpread - group_shift;
-    const int wanted = int(group_shift) - (threads <= 16);
+    const int wanted = int(group_shift) - (covering <= kLargeGroupShift);
     const u32 team_shift =
         team_shift_near(wanted, group_shift, 1, seats_shift_ - lesser(seats_shift_, groups_shift));
     // Lines are independent, so warps that are too few or too long may divide them.
     const double batches = mean_depth(view_) / Load::kLines;
     const double steps = batches * std::max<u64>(threads >> team_shift, 1);
     u32 parts = 1;
-    while (2 * parts <= batches &&
-           2 * warps(team_shift, parts) < resident_warps_ * (steps > 16 * parts ? 5 : 1)) {
+    const auto waves = [&] { return steps > kLongWarpSteps * parts ? kWavesOfLongWarps : 1; };
+    while (2 * parts <= batches && 2 * warps(team_shift, parts) < resident_warps_ * waves()) {
       parts *= 2;
     }
     finish(load, group_shift, team_shift, parts, run);
@@ -115,7 +123,7 @@ class BlockTuning {
     // Warps share nothing but the caches, so a team may span blocks.
     const u32 block_warps = std::clamp(1u << team_shift, kBlockWarps, 2 * kBlockWarps);
     const u64 blocks = ceil_div(u64{view_.hacks} << team_shift, block_warps);
-    run(load, Grouping{group_shift, team_shift, u32(blocks), u32(parts)},
+    run(load, Grouping{group_shift, team_shift, u32(blocks), u32(parts), !is_scattered(view_)},
         Grid{blocks * parts, members_, block_warps});
   }
 

@@ -26,6 +26,7 @@ struct Grouping {
   u32 team_shift;   // and 1 << this many warps share the rows of a hack
   u32 blocks;       // cover the hacks once
   u32 parts;        // of the work on each hack, which follow each other in the grid
+  bool prefetches;  // the slots, unless x needs all of L2
 
   __device__ u32 part() const { return parts > 1 ? blockIdx.x / blocks : 0; }
   __device__ u32 group_size() const { return 1u << group_shift; }
@@ -67,7 +68,7 @@ __device__ __forceinline__ void for_each_row(const View& view, Grouping grouping
   const Teammate self(blockIdx.x - grouping.part() * grouping.blocks, grouping.team_shift);
   if (self.team >= view.hacks) return;
   const Hack hack = view.hack(self.team);
-  if (streamed && self.part == 0) {
+  if (streamed && grouping.prefetches && self.part == 0) {
     // The walk alone would wait for memory every few steps.
 #pragma unroll 1
     for (u32 line = self.lane; line < hack.depth; line += kLanes)

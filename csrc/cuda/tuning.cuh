@@ -11,6 +11,7 @@ namespace spgpu {
 
 // Small blocks free their multiprocessor's room soon after their last warp ends.
 inline constexpr u32 kBlockWarps = 4;
+inline constexpr u32 kMostBlockWarps = 32;
 
 inline double mean_depth(const PatternView& view) {
   return double(view.slots) / kLanes / std::max(view.hacks, 1u);
@@ -18,17 +19,23 @@ inline double mean_depth(const PatternView& view) {
 
 inline bool is_shallow(const PatternView& view) { return mean_depth(view) <= 10; }
 
+// Most hacks have offsets of 32 bits, and share them with no other.
+inline bool is_scattered(const PatternView& view) {
+  return view.index_bytes >= 3 * u64{view.slots};
+}
+
 class Tuning {
  public:
   explicit Tuning(const Device& device) : device_(device) {}
 
+  u64 resident_warps() const { return device_.resident_warps(); }
+
   // 1 << this many warps share each hack: up to half of what the GPU holds, while each still gets
   // `lines` lines of the deepest hack.
   u32 team_shift(const PatternView& view, u64 copies, u64 lines) const {
-    constexpr u32 kMostTeamShift = 5;  // a block holds 32 warps at most
     u32 shift = 0;
-    while (shift < kMostTeamShift && (lines << shift) < view.depth &&
-           (view.hacks * copies << (shift + 1)) <= device_.resident_warps() / 2) {
+    while ((1u << shift) < kMostBlockWarps && (lines << shift) < view.depth &&
+           (view.hacks * copies << (shift + 1)) <= resident_warps() / 2) {
       ++shift;
     }
     return shift;
@@ -37,9 +44,28 @@ class Tuning {
   template <class V, class X, class View>
   Schedule schedule(const View& view, i64 members) const {
     // A second hack's header comes with the first's, which halves the waits for one.
-    const bool pairs = !std::is_same_v<View, Ell> && view.hacks >= 4 * device_.resident_warps();
+    const bool pairs = !std::is_same_v<View, Ell> && view.hacks >= 4 * resident_warps();
     return {team_shift(view, members, kLinesInFlight<X>), pairs ? 2u : 1u,
             kept_share<V, X>(view, members)};
+  }
+
+  // Where the map is irregular, neighbouring hacks gather values from the same sectors. In one
+  // block they find them in L1.
+  template <class View>
+  u32 product_block_warps(const View& view) const {
+    if constexpr (View::kMapped) {
+      const bool irregular = 2 * u64{view.map_lines} > view.lines;
+      if (irregular && !is_shallow(view) && view.hacks >= resident_warps() / 4) {
+        return kMostBlockWarps;
+      }
+    }
+    return kBlockWarps;
+  }
+
+  u32 relayout_team_shift(const PatternView& view, i64 members, u32 lines, bool to_packed) const {
+    // A row that is written in two tiles at once leaves fewer half-written sectors in L2.
+    const bool in_pairs = !to_packed && mean_depth(view) > lines;
+    return std::max<u32>(team_shift(view, members, lines), in_pairs);
   }
 
   // Shared memory holds this many lines for each warp: 128 bytes of every row.
