@@ -49,8 +49,9 @@ if(JAX_SPGPU_CUDA)
 
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " ARCHITECTURES)
   add_backend(_cuda "nvcc ${CMAKE_CUDA_COMPILER_VERSION} for ${ARCHITECTURES}"
-    csrc/cuda/product.cu csrc/cuda/slots.cu csrc/cuda/context.cc csrc/cuda/device.cc
-    csrc/cuda/module.cc csrc/cublas/gemv.cc csrc/cublas/handles.cc csrc/cublas/library.cc)
+    csrc/cuda/product.cu csrc/cuda/slots.cu csrc/krylov/recurrence.cu
+    csrc/cuda/context.cc csrc/cuda/device.cc csrc/cuda/module.cc
+    csrc/cublas/gemv.cc csrc/cublas/handles.cc csrc/cublas/library.cc)
   target_include_directories(_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_link_libraries(_cuda PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(_cuda PROPERTIES CUDA_VISIBILITY_PRESET hidden)

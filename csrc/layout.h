@@ -34,6 +34,7 @@ struct Sizes {
   i64 lists_rows;      // else hack h holds rows 32 h to 32 h + 31
   i64 skips_rows;      // empty rows belong to no hack
   i64 has_map;         // the transposed direction, whose slots point into `packed`
+  i64 follows_map;     // else its values were laid out anew, in its own slots
   i64 map_lines;       // of 32 such pointers
   i64 pieces;          // the first hacks, each a piece of a split row
   i64 split_rows;      // the rows that those pieces add up to

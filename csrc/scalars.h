@@ -76,6 +76,10 @@ struct alignas(2 * sizeof(Real)) Complex {
   SPGPU_INLINE friend Complex operator+(Complex a, Complex b) {
     return {a.real + b.real, a.imag + b.imag};
   }
+  SPGPU_INLINE friend Complex operator-(Complex a, Complex b) {
+    return {a.real - b.real, a.imag - b.imag};
+  }
+  SPGPU_INLINE friend Complex operator*(Real a, Complex b) { return {a * b.real, a * b.imag}; }
   SPGPU_INLINE Complex& operator+=(Complex other) { return *this = *this + other; }
   SPGPU_INLINE friend bool operator==(Complex a, Complex b) {
     return a.real == b.real && a.imag == b.imag;

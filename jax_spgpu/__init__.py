@@ -2,13 +2,25 @@
 
 from importlib.metadata import version as _version
 
-from jax_spgpu import interop, runtime
+from jax_spgpu import interop, linalg, runtime
 from jax_spgpu._assembler import Assembler
 from jax_spgpu._ell import ELL, ell
 from jax_spgpu._hell import HELL, hell
 from jax_spgpu._products import gemv, sddmm, spmv
 
-__all__ = ["ELL", "HELL", "Assembler", "ell", "gemv", "hell", "interop", "runtime", "sddmm", "spmv"]
+__all__ = [
+    "ELL",
+    "HELL",
+    "Assembler",
+    "ell",
+    "gemv",
+    "hell",
+    "interop",
+    "linalg",
+    "runtime",
+    "sddmm",
+    "spmv",
+]
 __version__ = _version("jax-spgpu")
 
 # Pickles name the classes by these paths, which stay when private modules move.

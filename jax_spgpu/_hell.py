@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 from jax_spgpu import _native
 from jax_spgpu._layout import Fingerprint, Layout, Walk
 from jax_spgpu._matrix import Matrix
+from jax_spgpu._primitives.slots import relayout
 from jax_spgpu._sources import to_csr
 
 
@@ -41,3 +42,13 @@ def hell(source: Any, shape: tuple[int, int] | None = None, dtype: DTypeLike | N
     fingerprint = Fingerprint.of_csr(csr.shape[1], csr.indptr, csr.indices)
     layout = Layout(csr.shape, len(csr.values), len(packed), walks, fingerprint=fingerprint)
     return HELL._from_host(packed, tuple(words for _, words in directions), layout)
+
+
+def laid_forward(A: HELL) -> HELL:
+    """`A`, at full speed for `A @ x`. A transpose gets a copy of the values, and serves no more."""
+    if not A.transposed:
+        return A
+    description, slots = _native.cpu.describe_unmapped(A.layout.walks[1].sizes)
+    layout, pattern = Layout(A.shape, A.nnz, slots, (Walk(*description),)), A.pattern[1:]
+    packed = relayout(A.values, pattern, layout=layout, direction=0, to_packed=True)
+    return HELL(packed, pattern, layout)

@@ -37,7 +37,7 @@ def spmv(
         y: Shaped like the result, and needed unless `beta` is the constant 0. It is not changed.
         trans: `op(A)` is `A` for "N", `A.T` for "T" and `A.H` for "H".
     """
-    _check_matrix(A)
+    check_matrix(A)
     _arguments.check_choice(trans, "trans", _OPERATIONS)
     return multiply(A, _arguments.dense(x, "x"), _scaling(alpha, beta, y), trans=trans)
 
@@ -95,7 +95,7 @@ def sddmm(A: M, u: ArrayLike, v: ArrayLike) -> M:
     `u` and `v` are `(m, k)` and `(n, k)`, or both vectors. Nothing is conjugated, and neither the
     values nor the dtype of `A` matter.
     """
-    _check_matrix(A)
+    check_matrix(A)
     return A.with_packed(_sample(A, _arguments.dense(u, "u"), _arguments.dense(v, "v")))
 
 
@@ -112,6 +112,6 @@ def _sample(A: Matrix, u: Array, v: Array) -> Array:
     return _from_rows.without_repeats(A, packed) if A.layout.is_from_rows else packed
 
 
-def _check_matrix(A: Any) -> None:
+def check_matrix(A: Any) -> None:
     if not isinstance(A, Matrix):
         raise TypeError(f"A must be HELL or ELL, got {type(A).__name__}; convert it with hell(A)")

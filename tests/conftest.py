@@ -24,6 +24,11 @@ def build(request):
     return request.param
 
 
+@pytest.fixture(params=["cg", "bicgstab", "gmres"])
+def solver(request):
+    return getattr(spgpu.linalg, request.param)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -91,6 +91,23 @@ def example(name, dtype="float64"):
     return with_random_values(_pattern(name), wide)
 
 
+def poisson(side):
+    line = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(side, side))
+    return sp.kronsum(line, line, format="csr")
+
+
+def dominant(pattern, dtype="float64", hermitian=False):
+    """A square, diagonally dominant matrix around a pattern. A Hermitian one is definite."""
+    links = with_random_values(sp.csr_array(pattern), np.result_type(jnp.dtype(dtype), float))
+    links.resize((max(links.shape),) * 2)
+    if hermitian:
+        links = links + links.conj().T
+    extra = 2 + np.arange(links.shape[0]) % 5
+    matrix = sp.csr_array(links + sp.diags_array(abs(links).sum(1) + extra))
+    matrix.sum_duplicates()
+    return matrix
+
+
 def densifier(csr):
     """From values in CSR order to the dense matrix, in plain JAX."""
     coords = csr.tocoo().coords

@@ -18,7 +18,10 @@ def lower_for_cuda(A):
         blocks = jax.vmap(lambda v: (2 * A.with_values(v)) @ x)(values)
         return (spgpu.gemv(blocks[0], x[0]) ** 2).sum() * assemble(x[0]).packed.sum()
 
-    traced = jax.jit(jax.grad(loss, (0, 1))).trace(np.ones((2, A.nnz)), np.ones((45, 3)))
+    def with_solve(values, x):
+        return loss(values, x) + spgpu.linalg.cg(assemble(x[0]), x[1, :2])[0].sum()
+
+    traced = jax.jit(jax.grad(with_solve, (0, 1))).trace(np.ones((2, A.nnz)), np.ones((45, 3)))
     return traced.lower(lowering_platforms=("cuda",)).as_text()
 
 

@@ -46,7 +46,7 @@ Pattern write_pattern(const Csr& csr, const std::optional<Renumbering>& renumber
   for (const PlannedHack& hack : plan.hacks) sizes.depth = std::max<i64>(sizes.depth, hack.depth);
   sizes.lists_rows = !plan.order.empty();
   sizes.skips_rows = plan.skips_rows;
-  sizes.has_map = map != nullptr;
+  sizes.has_map = sizes.follows_map = map != nullptr;
   sizes.map_lines = map ? map->units : 0;
   sizes.pieces = plan.pieces;
   sizes.split_rows = plan.splits.size();

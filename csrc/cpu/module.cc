@@ -1,5 +1,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 
 #include <array>
 #include <stdexcept>
@@ -28,12 +29,12 @@ nb::object to_numpy(Array<T> array) {
   return nb::cast(nb::ndarray<nb::numpy, Element>(data, {count}, owner));
 }
 
+using SizeFields = std::array<i64, sizeof(Sizes) / sizeof(i64)>;
+
 // The fields of Python's `Walk`.
 nb::tuple describe(const Sizes& sizes) {
-  nb::list fields;
-  for (const i64 field : same_bits<std::array<i64, sizeof sizes / 8>>(sizes)) fields.append(field);
-  return nb::make_tuple(nb::tuple(fields), Sections(sizes).words, sizes.listed_columns,
-                        gather_workspace_rows(sizes));
+  return nb::make_tuple(nb::tuple(nb::cast(same_bits<SizeFields>(sizes))), Sections(sizes).words,
+                        sizes.listed_columns, gather_workspace_rows(sizes));
 }
 
 nb::tuple export_pattern(Pattern pattern) {
@@ -50,6 +51,14 @@ nb::tuple describe_ell(i64 rows, i64 columns, i64 depth, i64 entries, bool has_s
   sizes.depth = depth;
   sizes.has_starts = has_starts;
   return describe(sizes);
+}
+
+// The description and the slots of a transposed direction that gets values of its own.
+nb::tuple describe_unmapped(SizeFields fields) {
+  Sizes sizes = same_bits<Sizes>(fields);
+  sizes.follows_map = false;
+  sizes.packed_slots = sizes.slots;
+  return nb::make_tuple(describe(sizes), sizes.slots);
 }
 
 Csr view_csr(u32 columns, const Indices& starts, const Indices& indices) {
@@ -103,6 +112,7 @@ NB_MODULE(_cpu, module) {
   module.def("targets", &spgpu::targets<spgpu::Cpu>);
   module.def("ell_pitch", &spgpu::ell_pitch);
   module.def("describe_ell", &spgpu::describe_ell);
+  module.def("describe_unmapped", &spgpu::describe_unmapped);
   module.def("fingerprint", &spgpu::fingerprint);
   module.def("analyse_hell", &spgpu::analyse_hell);
   module.def("analyse_sums", &spgpu::analyse_sums);

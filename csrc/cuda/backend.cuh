@@ -103,12 +103,12 @@ class Cuda {
   template <class View, class V, class X>
   void multiply_by_vector(const View& view, i64 members, const Product<V, X>& product) const {
     const Schedule schedule = tuning_.schedule<V, X>(view, members);
+    const u32 warps = tuning_.product_block_warps<V>(view);
     if (members == 1 && schedule.team_shift == 0 && is_shallow(view)) {
-      const Grid grid = grid_of_teams(ceil_div(view.hacks, schedule.hacks_per_warp), 0, 1);
+      const Grid grid = grid_of_teams(ceil_div(view.hacks, schedule.hacks_per_warp), 0, 1, warps);
       return launch(stream_, multiply_shallow_hacks<View, V, X>, grid, view, product, schedule);
     }
-    Grid grid =
-        grid_of_teams(view.hacks, schedule.team_shift, members, tuning_.product_block_warps(view));
+    Grid grid = grid_of_teams(view.hacks, schedule.team_shift, members, warps);
     if (schedule.team_shift > 0) grid.shared_bytes = grid.block_warps * kLanes * sizeof(SumOf<X>);
     launch(stream_, multiply_hacks<View, V, X>, grid, view, product, schedule);
   }

@@ -18,6 +18,7 @@ struct Grid {
   // From sm_90 on, the kernel may start before the previous one ends, which hides its launch. It
   // must call `wait_for_previous_kernel` before it touches that one's results.
   bool starts_early = false;
+  bool cooperative = false;  // all blocks run at once, so they may wait for each other
 };
 
 __device__ __forceinline__ void let_next_kernel_start() {
@@ -40,15 +41,19 @@ void launch(cudaStream_t stream, void (*kernel)(Parameters...), const Grid& grid
   if (grid.blocks * grid.block_warps > kMaxCount) {
     throw std::invalid_argument("the operands exceed one CUDA grid");
   }
-  cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = true;
+  cudaLaunchAttribute attribute{};
   cudaLaunchConfig_t config{dim3(grid.blocks, grid.members),
                             grid.block_warps * kLanes,
                             grid.shared_bytes,
                             stream,
-                            &early,
+                            &attribute,
                             0};
-  if (grid.starts_early) {
+  if (grid.cooperative) {
+    attribute.id = cudaLaunchAttributeCooperative;
+    attribute.val.cooperative = config.numAttrs = 1;
+  } else if (grid.starts_early) {
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = true;
     // Code compiled for an older GPU does not wait, whichever GPU runs it.
     cudaFuncAttributes compiled;
     check(cudaFuncGetAttributes(&compiled, kernel));

@@ -4,6 +4,7 @@
 #include "cublas/handles.h"
 #include "cuda/device.h"
 #include "handlers/targets.h"
+#include "krylov/recurrence.h"
 
 namespace nb = nanobind;
 
@@ -16,6 +17,7 @@ namespace {
 nb::dict cuda_targets() {
   nb::dict table = targets<Cuda>();
   table["spgpu_gemv"] = capsule(gemv_target);
+  table["spgpu_recurrence"] = capsule(recurrence_target);
   return table;
 }
 
@@ -71,6 +73,7 @@ NB_MODULE(_cuda, module) {
   // These may wait for the GPU, whose programs may be waiting to call Python.
   const nb::call_guard<nb::gil_scoped_release> unlocked;
   module.def("targets", &spgpu::cuda_targets);
+  module.def("recurrence_workspace", &spgpu::recurrence_workspace);
   module.def("describe_device", &spgpu::describe_device);
   module.def("get_limit", &spgpu::get_limit, unlocked);
   module.def("set_limit", &spgpu::set_limit, unlocked);

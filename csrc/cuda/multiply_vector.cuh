@@ -23,17 +23,14 @@ struct Schedule {
   __device__ bool keeps(u32 block) const { return block * 0x9e3779b9u <= kept_share; }
 };
 
-// Multiplies one lane of hack `h`, or this warp's part of that lane.
-template <bool Deep, class View, class V, class X>
-__device__ __forceinline__ void multiply_lane(const View& view, const Product<V, X>& product,
-                                              u32 member, u32 h, Teammate self, u32 team_shift,
-                                              Streaming stream, bool idle) {
+// The sum over this thread's row of a hack, which is whole on the row's first thread. The whole
+// block makes the call, or with no teams the whole warp.
+template <bool Deep, class View, class V, class X, class Access>
+__device__ __forceinline__ SumOf<X> sum_row(const View& view, const Hack& hack,
+                                            const Product<V, X>& product, u32 member, Teammate self,
+                                            u32 team_shift, Access stream, bool idle) {
   using Sum = SumOf<X>;
   constexpr int kLines = kLinesInFlight<X>;
-  const Hack hack = view.hack(h);
-  const u32 row = view.row(h, hack.seat(self.lane));
-  idle |= self.lane >= hack.lanes;
-
   const u32 first_line = self.part * kLines;
   const V* values = product.values[member];
   const X* x = opaque(product.x[member] + hack.base);
@@ -61,19 +58,21 @@ __device__ __forceinline__ void multiply_lane(const View& view, const Product<V,
       V factors[Count];
       X gathered[Count];
 #pragma unroll
-      for (u64 i = 0; i < Count; ++i) offsets[i] = stream.load<true>(block + i * hack.block_stride);
+      for (u64 i = 0; i < Count; ++i)
+        offsets[i] = stream.template load<true>(block + i * hack.block_stride);
 #pragma unroll
       for (u64 i = 0; i < Count; ++i) {
-        const auto slot = stream.load<View::kMapped>(slots + i * hack.slot_stride);
+        const auto slot = stream.template load<View::kMapped>(slots + i * hack.slot_stride);
         if constexpr (View::kMapped) {
           factors[i] = read_only(values + view.follow_map(hack, slot));
         } else {
           factors[i] = slot;
         }
       }
+      stream.end_loads();
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
-        gathered[i] = offsets[i] < hack.limit ? read_only(x + offsets[i]) : X{};
+        gathered[i] = offsets[i] < hack.limit ? stream.gather(x + offsets[i]) : X{};
       }
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
@@ -97,9 +96,19 @@ __device__ __forceinline__ void multiply_lane(const View& view, const Product<V,
   });
 
   if (team_shift > 0) sum = sum_team(sum, self.part, team_shift);
-  sum = sum_lanes(sum, hack.spread);
-  if (idle || self.part != 0 || hack.turn(self.lane) != 0) return;
-  product.deliver(view, member, h, row, 0, sum);
+  return sum_lanes(sum, hack.spread);
+}
+
+// Multiplies one lane of hack `h`, or this warp's part of that lane.
+template <bool Deep, class View, class V, class X>
+__device__ __forceinline__ void multiply_lane(const View& view, const Product<V, X>& product,
+                                              u32 member, u32 h, Teammate self, u32 team_shift,
+                                              Streaming stream, bool idle) {
+  const Hack hack = view.hack(h);
+  const u32 row = view.row(h, hack.seat(self.lane));
+  idle |= self.lane >= hack.lanes;
+  const auto sum = sum_row<Deep>(view, hack, product, member, self, team_shift, stream, idle);
+  if (!idle && self.leads_row(hack)) product.deliver(view, member, h, row, 0, sum);
 }
 
 // Any pattern. Registers are capped where more warps in flight pay better than more loads in each.

@@ -71,6 +71,13 @@ class Streaming {
     return {};
   }
 
+  // The row walk calls these two after a batch's loads, and to read x.
+  __device__ static void end_loads() {}
+  template <class T>
+  __device__ static T gather(const T* address) {
+    return read_only(address);
+  }
+
  private:
   u64 policy_;
 };

@@ -16,6 +16,8 @@ struct Teammate {
     part = warp & ((1u << team_shift) - 1);
     lane = threadIdx.x % kLanes;
   }
+
+  __device__ bool leads_row(const Hack& hack) const { return part == 0 && hack.turn(lane) == 0; }
 };
 
 // The sum of the lane whose number differs by the bit `distance`. The whole warp must call it.

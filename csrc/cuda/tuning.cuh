@@ -44,22 +44,15 @@ class Tuning {
   template <class V, class X, class View>
   Schedule schedule(const View& view, i64 members) const {
     // A second hack's header comes with the first's, which halves the waits for one.
-    const bool pairs = !std::is_same_v<View, Ell> && view.hacks >= 4 * resident_warps();
+    const bool pairs = !std::is_same_v<View, Ell> && view.hacks >= 4 * resident_warps() &&
+                       !shares_sectors<V>(view);
     return {team_shift(view, members, kLinesInFlight<X>), pairs ? 2u : 1u,
             kept_share<V, X>(view, members)};
   }
 
-  // Where the map is irregular, neighbouring hacks gather values from the same sectors. In one
-  // block they find them in L1.
-  template <class View>
+  template <class V, class View>
   u32 product_block_warps(const View& view) const {
-    if constexpr (View::kMapped) {
-      const bool irregular = 2 * u64{view.map_lines} > view.lines;
-      if (irregular && !is_shallow(view) && view.hacks >= resident_warps() / 4) {
-        return kMostBlockWarps;
-      }
-    }
-    return kBlockWarps;
+    return shares_sectors<V>(view) ? kMostBlockWarps : kBlockWarps;
   }
 
   u32 relayout_team_shift(const PatternView& view, i64 members, u32 lines, bool to_packed) const {
@@ -75,6 +68,15 @@ class Tuning {
   }
 
  private:
+  // An irregular map, or an irregular list of terms, makes neighbouring hacks gather from the same
+  // sectors. They find them in L1 if they run at once, in one block.
+  template <class V, class View>
+  bool shares_sectors(const View& view) const {
+    if (view.hacks < resident_warps() / 4) return false;
+    if constexpr (View::kMapped) return 2 * u64{view.map_lines} > view.lines && !is_shallow(view);
+    return std::is_same_v<V, One> && view.index_bytes > view.slots;
+  }
+
   // Products come in long series, so the L2 that the vectors leave free holds part of the matrix
   // from one to the next. Less than half of L2 serves for this, as it keeps most data twice.
   template <class V, class X, class View>

@@ -82,7 +82,8 @@ inline Sizes read_sizes(ffi::Span<const i64> fields) {
                 s.pieces <= s.hacks && (s.pieces || !s.split_rows) && s.listed_columns <= s.columns
           : s.slots == ell_pitch(s.rows) * s.depth && !s.has_map && !s.map_lines &&
                 !s.listed_columns && s.hacks == i64(ceil_div(s.rows, kLanes));
-  const bool slots_fit = s.has_map ? s.packed_slots || !s.slots : s.packed_slots == s.slots;
+  const bool slots_fit =
+      s.follows_map ? s.has_map && (s.packed_slots || !s.slots) : s.packed_slots == s.slots;
   require(hacks_fit && slots_fit, "the layout's sizes contradict each other");
   return s;
 }
@@ -145,13 +146,13 @@ class Members {
   // Calls `run` with the view that `sizes` describes.
   template <class Run>
   void with_view(const Sizes& sizes, ffi::AnyBuffer pattern, Run&& run) const {
-    if (sizes.has_map) return run(view<Hell<true>>(sizes, pattern));
+    if (sizes.follows_map) return run(view<Hell<true>>(sizes, pattern));
     with_forward_view(sizes, pattern, run);
   }
 
   template <class Run>
   void with_forward_view(const Sizes& sizes, ffi::AnyBuffer pattern, Run&& run) const {
-    require(!sizes.has_map, "this operation walks the forward direction");
+    require(!sizes.follows_map, "this operation walks the forward direction");
     if (sizes.is_hell) return run(view<Hell<false>>(sizes, pattern));
     run(view<Ell>(sizes, pattern));
   }

@@ -82,7 +82,7 @@ ffi::Error sum_handler(typename Backend::Context context, ffi::AnyBuffer pattern
   return reporting_errors([&] {
     const Backend backend(context);
     const Sizes sizes = read_sizes(layout);
-    require(sizes.is_hell && !sizes.has_map, "sums walk the forward direction of HELL");
+    require(sizes.is_hell && !sizes.follows_map, "sums walk the forward direction of HELL");
     Members::for_each(*out, 1, [&](const Members& members) {
       with_types(x.element_type(), x.element_type(), [&]<class X>(auto, X) {
         static constexpr One kOne;

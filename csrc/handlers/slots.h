@@ -43,10 +43,10 @@ ffi::Error relayout_handler(typename Backend::Context context, ffi::AnyBuffer pa
       with_width(ffi::ByteWidth(in.element_type()), [&]<class T>(T) {
         const Relayout<T> relayout{members.sized<const T>(in, {in_length}),
                                    members.sized<T>(*out, {out_length}), u32(sizes.entries),
-                                   to_packed, to_packed && !sizes.has_map};
+                                   to_packed, to_packed && !sizes.follows_map};
         members.with_view(sizes, pattern, [&](const auto& view) {
           // The transposed walk never meets the padding of the forward direction.
-          if (to_packed && sizes.has_map) {
+          if (to_packed && sizes.follows_map) {
             backend.for_each_element(members.count(), out_length, Clear<T>{relayout.out});
           }
           backend.relayout(view, members.count(), relayout);

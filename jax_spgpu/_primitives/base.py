@@ -24,18 +24,20 @@ from jax_spgpu import _dtypes, _native
 
 def define(
     name: str,
-    result: Callable[..., tuple[int, np.dtype]],
-    call: Callable[..., Array],
-    on_gpu: Callable[..., Array] | None = None,
+    result: Callable[..., Any],
+    call: Callable[..., Any],
+    on_gpu: Callable[..., Any] | None = None,
+    multiple_results: bool = False,
 ) -> Primitive:
     """Makes a primitive that lacks only its derivative rules.
 
     `result` gives the length and dtype of the result, and `call` computes it on one device,
     unless that is a GPU and there is `on_gpu`. All take the operands and the parameters. A
     parameter `summed` lists batch axes, counted from the end, over which the result is summed to
-    size 1.
+    size 1. With `multiple_results`, the functions return lists.
     """
     primitive = Primitive(name)
+    primitive.multiple_results = multiple_results
     primitive.def_impl(partial(xla.apply_primitive, primitive))
     primitive.def_abstract_eval(partial(_abstract_eval, result))
     batching.fancy_primitive_batchers[primitive] = partial(_batch, primitive)
@@ -68,14 +70,28 @@ def define_linear(
     return primitive
 
 
-def bind(primitive: Primitive, *operands: Array, **params: Any) -> Array:
+def bind(primitive: Primitive, *operands: Array, **params: Any) -> Any:
     """Binds after giving the operands one rank, and one sharding for each batch axis."""
     rank = max(operand.ndim for operand in operands)
     operands = tuple(jax.lax.expand_dims(a, range(rank - a.ndim)) for a in operands)
     avals = [jax.typeof(operand) for operand in operands]
     sharding = _common_sharding(avals)
-    varying = frozenset().union(*(aval.manual_axis_type.varying for aval in avals))
-    return primitive.bind(*(_place(a, sharding, varying) for a in operands), **params)
+    return primitive.bind(*(_place(a, sharding, _varying(avals)) for a in operands), **params)
+
+
+def typed_alike(tree: Any, *others: Any) -> Any:
+    """Puts every array on the mesh, varying wherever one of them or of `others` does."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.empty:
+        return tree
+    varying = _varying([leaf for leaf in jax.tree.leaves((tree, others)) if not callable(leaf)])
+
+    def place(leaf: Array) -> Array:
+        if mesh.explicit_axes and jax.typeof(leaf).sharding.mesh.empty:
+            leaf = jax.reshard(leaf, PartitionSpec())
+        return _vary(leaf, varying)
+
+    return jax.tree.map(lambda leaf: leaf if callable(leaf) else place(leaf), tree)
 
 
 def conform(array: Array, aval: ShapedArray) -> Array:
@@ -129,30 +145,41 @@ def _place(array: Array, sharding: NamedSharding, varying: frozenset[Any]) -> Ar
     sharding = _fitted(sharding, aval.shape)
     if aval.sharding.spec != sharding.spec:
         array = jax.reshard(array, sharding)
-    if missing := varying - aval.manual_axis_type.varying:
-        array = jax.lax.pcast(array, tuple(missing), to="varying")
-    return array
+    return _vary(array, varying)
 
 
-def _abstract_eval(
-    result: Callable[..., tuple[int, np.dtype]], *avals: ShapedArray, **params: Any
-) -> ShapedArray:
-    length, dtype = result(*avals, **params)
-    shape = [*batch_shape(avals), length]
-    for axis in params.get("summed", ()):
-        shape[axis] = 1
-    sharding = _fitted(_common_sharding(avals), shape)
-    return avals[0].update(shape=tuple(shape), dtype=dtype, weak_type=False, sharding=sharding)
+def _varying(operands: Sequence[Any]) -> frozenset[Any]:
+    avals = (a if isinstance(a, ShapedArray) else jax.typeof(a) for a in operands)
+    return frozenset().union(*(aval.manual_axis_type.varying for aval in avals))
+
+
+def _vary(array: Array, varying: frozenset[Any]) -> Array:
+    missing = varying - _varying([array])
+    return jax.lax.pcast(array, tuple(missing), to="varying") if missing else array
+
+
+def _abstract_eval(result: Callable[..., Any], *avals: ShapedArray, **params: Any) -> Any:
+    def typed(length: int, dtype: np.dtype) -> ShapedArray:
+        shape = [*batch_shape(avals), length]
+        for axis in params.get("summed", ()):
+            shape[axis] = 1
+        sharding = _fitted(_common_sharding(avals), shape)
+        return avals[0].update(shape=tuple(shape), dtype=dtype, weak_type=False, sharding=sharding)
+
+    out = result(*avals, **params)
+    return [typed(*each) for each in out] if isinstance(out, list) else typed(*out)
 
 
 def _batch(
     primitive: Primitive, _: Any, operands: Sequence[Array], axes: Sequence[Any], **params: Any
-) -> tuple[Array, int | None]:
+) -> tuple[Any, Any]:
     if all(axis is None for axis in axes):
-        return primitive.bind(*operands, **params), None
-    pairs = zip(operands, axes, strict=True)
-    moved = (a if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs)
-    return bind(primitive, *moved, **params), 0
+        out, out_axis = primitive.bind(*operands, **params), None
+    else:
+        pairs = zip(operands, axes, strict=True)
+        moved = (a if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs)
+        out, out_axis = bind(primitive, *moved, **params), 0
+    return out, [out_axis] * len(out) if primitive.multiple_results else out_axis
 
 
 def _lower_cuda(call: Callable[..., Array], ctx: Any, *operands: Any, **params: Any) -> Any:
@@ -162,16 +189,20 @@ def _lower_cuda(call: Callable[..., Array], ctx: Any, *operands: Any, **params: 
 
 def _lower(call: Callable[..., Array], ctx: Any, *operands: Any, **params: Any) -> Any:
     sharding = _common_sharding(ctx.avals_in)
-    run: Callable[..., Array] = partial(call, **params)
+
+    def run(*parts: Array) -> list[Array]:
+        return jax.tree.leaves(call(*parts, **params))
+
+    mapped: Callable[..., list[Array]] = run
     if _mesh_axes(sharding.spec):
         # XLA would gather the operands of a bare custom call, so run it on each device's part.
         summed = _mesh_axes([sharding.spec[axis] for axis in params.get("summed", ())])
-        run = jax.shard_map(
-            lambda *parts: jax.lax.psum(call(*parts, **params), tuple(sorted(summed))),
+        mapped = jax.shard_map(
+            lambda *parts: jax.lax.psum(run(*parts), tuple(sorted(summed))),
             mesh=sharding.mesh,
             axis_names=set(sharding.mesh.explicit_axes),
             in_specs=tuple(aval.sharding.spec for aval in ctx.avals_in),
-            out_specs=ctx.avals_out[0].sharding.spec,
+            out_specs=[aval.sharding.spec for aval in ctx.avals_out],
             check_vma=False,
         )
-    return mlir.lower_fun(run, multiple_results=False)(ctx, *operands)
+    return mlir.lower_fun(mapped)(ctx, *operands)

@@ -1,0 +1,103 @@
+"""Gives a solve its derivatives, which are further solves: dx = A⁻¹ (db - dA x)."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jax_spgpu._primitives.base import typed_alike
+from jax_spgpu.linalg import _restarts
+from jax_spgpu.linalg._info import Info, Status
+from jax_spgpu.linalg._jacobi import Jacobi
+from jax_spgpu.linalg._operators import Operator, apply, transposed
+from jax_spgpu.linalg._restarts import Method
+
+DEFAULT_RTOL = 1e-5
+
+
+class Settings(NamedTuple):
+    rtol: Any  # or None
+    atol: Any
+    maxiter: Any
+
+
+def solve(
+    A: Operator,
+    M: Operator | None,
+    b: Array,
+    x0: Array | None,
+    settings: Settings,
+    *,
+    method: Method,
+    keep: bool,
+) -> tuple[Array, Info]:
+    """For a vector or a block of columns, in the dtype of the solution."""
+    run = partial(_solve_vector, A, M, settings, method, keep)
+    with jax.numpy_dtype_promotion("standard"):
+        return run(b, x0) if b.ndim == 1 else jax.vmap(run, 1, (1, 0))(b, x0)
+
+
+def _solve_vector(
+    A: Operator,
+    M: Operator | None,
+    settings: Settings,
+    method: Method,
+    keep: bool,
+    b: Array,
+    x0: Array | None,
+) -> tuple[Array, Info]:
+    real = jnp.finfo(b.dtype).dtype
+    rtol = jnp.asarray(DEFAULT_RTOL if settings.rtol is None else settings.rtol, real)
+    atol, maxiter = jnp.asarray(settings.atol, real), jnp.asarray(settings.maxiter, jnp.int32)
+    # Under shard_map, custom_linear_solve needs all that it closes over to vary alike.
+    response = jax.make_jaxpr(lambda b: apply(A, apply(M, b)))(b).out_avals
+    A, M, b, x0, rtol, atol, maxiter = typed_alike((A, M, b, x0, rtol, atol, maxiter), response)
+
+    # JAX calls one function for the solution and for its derivatives, which must not inherit x0 and
+    # atol. So the system gets one more unknown, equal to the constant 1, and 0 in every derivative.
+    def extended(unknowns: tuple[Array, Array]) -> tuple[Array, Array]:
+        product = apply(A, unknowns[0])
+        return product, unknowns[1] + _traced_zero(product)
+
+    def invert(A: Any, M: Any, _: Any, sides: tuple[Array, Array]) -> tuple[Any, Any]:
+        is_primal = sides[1] != 0
+        x, *report = _restarts.solve(
+            method,
+            A,
+            M,
+            sides[0],
+            None if x0 is None else jnp.where(is_primal, x0, 0),
+            jnp.where(is_primal | (rtol != 0), rtol, DEFAULT_RTOL),
+            jnp.where(is_primal, atol, 0),
+            maxiter,
+        )
+        failed = report[0] > Status.ROUNDING
+        return (x if keep else jnp.where(failed, jnp.nan, x), sides[1]), report
+
+    A_transposed = transposed(A, b)
+    backwards = partial(invert, A_transposed, _transposed_preconditioner(M, b, method))
+    (x, _), (status, iterations, residual) = jax.lax.custom_linear_solve(
+        extended,
+        (b, 1 + _traced_zero(b)),
+        partial(invert, A, M),
+        None if A_transposed is None else backwards,
+        has_aux=True,
+    )
+    good_enough = Status.ROUNDING if settings.rtol is None else Status.CONVERGED
+    return x, Info(status <= good_enough, status, iterations, residual)
+
+
+def _traced_zero(v: Array) -> Array:
+    """JAX needs every part of a right-hand side to be linear in something."""
+    return v[:0].sum()
+
+
+def _transposed_preconditioner(M: Operator | None, like: Array, method: Method) -> Operator | None:
+    if M is None or isinstance(M, Jacobi):
+        return M
+    if method.name == "cg":  # whose M is Hermitian
+        return lambda r: apply(M, r.conj()).conj()
+    backwards = transposed(M, like)
+    return M if backwards is None else backwards  # any M gives the right answer

@@ -1,0 +1,44 @@
+"""The diagonal preconditioner."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jax_spgpu import _dtypes
+from jax_spgpu._matrix import Matrix
+from jax_spgpu.linalg._operators import Preconditioner, check_square
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Jacobi(Preconditioner):
+    scales: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.scales), len(self.scales)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.scales.dtype
+
+    def _apply(self, r: Array) -> Array:
+        return self.scales * r
+
+
+def jacobi(A: Matrix) -> Jacobi:
+    """An `M` that divides by the diagonal of `A`, which may be traced.
+
+    A row whose diagonal entry is absent or zero is left unscaled.
+    """
+    check_square(A)
+    return Jacobi(_reciprocal(A.diagonal()))
+
+
+@jax.jit
+def _reciprocal(diagonal: Array) -> Array:
+    diagonal = diagonal.astype(_dtypes.accumulator(diagonal.dtype))
+    return 1 / jnp.where(abs(diagonal) < jnp.finfo(diagonal.dtype).tiny, 1, diagonal)
