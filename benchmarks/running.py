@@ -42,7 +42,7 @@ def make_parser(module: str, description: str | None) -> argparse.ArgumentParser
     return parser
 
 
-def add_matrices(parser: argparse.ArgumentParser) -> None:
+def add_matrices(parser: argparse.ArgumentParser, default: Iterable[str] = workloads.SUITE) -> None:
     def names(item: str) -> Iterable[str]:
         if group := {"suite": workloads.SUITE, "held-out": workloads.HELD_OUT}.get(item):
             return group
@@ -54,8 +54,8 @@ def add_matrices(parser: argparse.ArgumentParser) -> None:
         "matrices",
         nargs="*",
         type=names,
-        default=[workloads.SUITE],
-        help="'suite' (the default), 'held-out', names from either, or .mtx and .npz files",
+        default=[default],
+        help="'suite', 'held-out', names from either, or .mtx and .npz files",
     )
 
 

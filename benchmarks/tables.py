@@ -42,6 +42,8 @@ def summary(comparisons: Mapping[str, Mapping[str, float | None]]) -> str:
 def number(value: float | None) -> str:
     if value is None:
         return ""
+    if isinstance(value, int):
+        return f"{value:,}"
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 

@@ -121,16 +121,17 @@ ELEMENTS: dict[str, Callable[[], np.ndarray]] = {
 }
 
 
+def read(path: Path) -> sp.csr_array:
+    return sp.csr_array(sp.load_npz(path) if path.suffix == ".npz" else scipy.io.mmread(path))
+
+
 def load(name: str) -> sp.csr_array:
     """The pattern of a generated matrix or a file, with random float64 values.
 
     The values of a square matrix are scaled so that repeated products keep their size.
     """
-    if generate := (SUITE | HELD_OUT).get(name):
-        source = generate()
-    else:
-        source = sp.load_npz(name) if Path(name).suffix == ".npz" else scipy.io.mmread(name)
-    source = sp.csr_array(source)
+    generate = (SUITE | HELD_OUT).get(name)
+    source = sp.csr_array(generate()) if generate else read(Path(name))
     source.sum_duplicates()
     rng = np.random.default_rng(1)
     pattern = (source.indices.astype(np.int32), source.indptr.astype(np.int32))

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import scipy.io
 import scipy.sparse as sp
-from helpers import example
+from helpers import dominant, example, poisson
 
 ROOT = Path(__file__).parent.parent
 
@@ -33,7 +33,19 @@ def test_pagerank_agrees_with_scipy(file, tmp_path):
     assert "Relative errors against SciPy" in done.stdout
 
 
-@pytest.mark.parametrize(("name", "steps"), [("graph_attention", 20), ("pruned_mlp", 100)])
+@pytest.mark.parametrize("from_file", [False, True])
+def test_the_solver_example_converges_and_plots(from_file, tmp_path):
+    scipy.io.mmwrite(tmp_path / "mine.mtx", dominant(example("ragged")))
+    source = [tmp_path / "mine.mtx"] if from_file else ["--side=40"]
+    done = python("examples/solve.py", *source, "--plot", tmp_path / "plot.png")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("CONVERGED after") == 2
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"), [("graph_attention", 20), ("pruned_mlp", 100), ("inverse_conductivity", 60)]
+)
 def test_a_training_example_learns_and_plots(name, steps, tmp_path):
     done = python(f"examples/{name}.py", "--steps", steps, "--plot", tmp_path / "plot.png")
     assert done.returncode == 0, done.stderr
@@ -62,6 +74,16 @@ def test_the_benchmark_of_layers_times_each_kind_of_operation(tmp_path):
     assert "| mine |" in (tmp_path / "layers.md").read_text()
 
 
+def test_the_benchmark_of_solvers_writes_its_tables(tmp_path):
+    sp.save_npz(tmp_path / "mine.npz", poisson(30))
+    options = ["--only", "single", "amg", "--methods=cg", "--dtypes=float64", "--poisson=30"]
+    done = python("-m", "benchmarks.solvers", tmp_path / "mine.npz", *options, "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    row = json.loads((tmp_path / "solvers.json").read_text())["rows"][0]
+    assert {"HELL", "BCOO", "BCSR", "XLA ELL", "Lineax"} <= row["microseconds"].keys()
+    assert "| poisson_30, amg |" in (tmp_path / "solvers.md").read_text()
+
+
 def test_the_benchmark_of_gemv_writes_a_table(tmp_path):
     done = python("-m", "benchmarks.gemv", "--megabytes=1", "--dtypes=float32", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
@@ -69,7 +91,8 @@ def test_the_benchmark_of_gemv_writes_a_table(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/reference.md", "docs/training.md", "docs/migrating.md"]
+    "page",
+    ["README.md", *(f"docs/{n}.md" for n in ("reference", "training", "solvers", "migrating"))],
 )
 def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
