@@ -18,6 +18,7 @@ from benchmarks import contenders, running
 from benchmarks.contenders import Times, gather
 from benchmarks.timing import microseconds
 
+FAILED = float("inf")
 RESTART = 30
 ITERATIONS = {"cg": 120, "bicgstab": 60, "gmres": 2 * RESTART}
 
@@ -28,7 +29,8 @@ Program = tuple[Callable[..., Any], tuple[Any, ...]]
 
 def ours(method: str, A: spgpu.HELL, b: Array) -> Array:
     solve = getattr(spgpu.linalg, method)
-    x, info = solve(A, b, rtol=0.0, maxiter=ITERATIONS[method], on_failure="keep")
+    # A gradient's solve would replace an rtol of zero, and might end early.
+    x, info = solve(A, b, rtol=1e-30, maxiter=ITERATIONS[method], on_failure="keep")
     return jnp.where(info.iterations == ITERATIONS[method], x, jnp.nan)
 
 
@@ -67,7 +69,7 @@ def formats(matrix: sp.csr_array) -> dict[str, Any]:
 
 
 def solvers(method: str, matrices: Mapping[str, Any]) -> dict[str, tuple[Solve, Any]]:
-    """Each solver under `jit` with its matrix. Lineax gets the last format, which suits it best."""
+    """Each solver under `jit` with its matrix. Lineax gets the last, XLA ELL if it is there."""
     pairs: dict[str, tuple[Solve, Any]] = {
         name: (partial(ours if name == "HELL" else by_jax, method), matrix)
         for name, matrix in matrices.items()
@@ -108,17 +110,14 @@ def outside_jax(method: str, matrix: sp.csr_array, b: np.ndarray) -> dict[str, C
 
 
 def time_solves(calls: Mapping[str, Callable[[], Any]], iterations: int) -> Times:
-    """The microseconds of a whole call, over its iterations, for each contender that succeeds."""
+    """The microseconds of a whole call, over its iterations, or `FAILED`."""
     expected = calls["HELL"]()
     if not jnp.isfinite(expected).all():
         raise RuntimeError("jax_spgpu did not run all the iterations")
-    times = {}
-    for name, call in calls.items():
-        if _comes_near(call, expected):
-            times[name] = microseconds(call, iterations, samples=3)
-        else:
-            print(f"Skipping {name}, which failed")
-    return times
+    return {
+        name: microseconds(call, iterations, samples=3) if _comes_near(call, expected) else FAILED
+        for name, call in calls.items()
+    }
 
 
 def _comes_near(call: Callable[[], Any], expected: Array) -> bool:

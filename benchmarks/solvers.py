@@ -39,6 +39,13 @@ def tables(results: list[Row]) -> Iterator[str]:
             cells = {row["case"]: cell(row) for row in own}
             lines.append([matrix, *(cells.get(case, "") for case in cases)])
         yield grid(["Microseconds: ours / the fastest peer's", *cases], lines)
+    if failures := [
+        f"{name} on {row['matrix']} ({row['case']})"
+        for row in timed
+        for name in peers(row)
+        if row["microseconds"][name] == krylov.FAILED
+    ]:
+        yield f"Peers that failed, and so were not timed: {', '.join(failures)}."
     if solved := [row for row in results if "figures" in row]:
         yield "### Time to solution"
         yield grid(

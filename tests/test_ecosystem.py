@@ -42,6 +42,14 @@ def test_lineax_solves_and_differentiates(case, rng):
     assert_close(ours, gradients(lambda v, b: jnp.linalg.pinv(densifier(csr)(v)) @ b), 1e-8)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("tag", [lx.diagonal_tag, lx.positive_semidefinite_tag, ()])
+def test_tags_imply_what_they_do_in_lineax(tag, dtype):
+    a = jnp.eye(3, dtype=dtype)
+    for question in lx.is_symmetric, lx.is_tridiagonal, lx.is_diagonal:
+        assert question(as_lineax(spgpu.hell(a), tag)) == question(lx.MatrixLinearOperator(a, tag))
+
+
 def test_lineax_never_gets_a_dense_matrix():
     operator = as_lineax(spgpu.ell(example("ragged")))
     assert lx.materialise(operator) is operator

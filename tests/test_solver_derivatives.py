@@ -45,6 +45,21 @@ def test_first_and_second_derivatives(solver, dtype, rng):
     assert_same_derivatives(ours, dense_solver(csr), *arguments, compare=close)
 
 
+def test_reverse_mode_to_third_order(solver, rng):
+    csr, b = dominant(grid(2), hermitian=True), random(rng, 4)
+    A, dense = spgpu.hell(csr), dense_solver(csr)
+
+    def derivatives(solve):
+        def loss(c, d):
+            return (solve(csr.data + c * (csr.data > 4), d * b) ** 2).sum()
+
+        mixed = jax.grad(jax.grad(jax.grad(loss, 0), 1), 0)
+        return jax.jit(lambda c, d: (mixed(c, d), jax.grad(jax.grad(loss, 1), 1)(c, d)))(1.0, 2.0)
+
+    ours = derivatives(lambda v, b: solver(A.with_values(v), b, b, rtol=1e-13, atol=1e-12)[0])
+    close(ours, derivatives(dense))
+
+
 def test_the_hessian_of_cg_holds_for_unsymmetric_changes(rng):
     csr, b = dominant(grid(2), hermitian=True), random(rng, 4)
     A, dense = spgpu.ell(csr), dense_solver(csr)
@@ -169,8 +184,10 @@ def test_a_batch_sharded_over_an_explicit_mesh(solver, rng):
     csr, block = dominant(grid(3), hermitian=True), random(rng, (9, 8))
     mesh = jax.make_mesh((4,), ("i",), (AxisType.Explicit,), devices=jax.devices("cpu"))
     with jax.default_device(jax.devices("cpu")[0]):
-        A = spgpu.hell(csr)
+        A, diagonal = spgpu.hell(csr), spgpu.hell(np.diag([1.0, 2, 4, 8]))
     with jax.set_mesh(mesh):
         x, _ = solver(A, jax.device_put(block, P(None, "i")), rtol=1e-13)
+        y, _ = solver(diagonal, jax.device_put(np.ones(4), P("i")))
+    close(y, np.array([1, 0.5, 0.25, 0.125]))
     assert x.sharding.spec == P(None, "i")
     close(csr @ np.asarray(x), block)

@@ -36,12 +36,18 @@ def _by_callback(csr):
     return lambda x: jax.pure_callback(lambda x: csr @ np.asarray(x), x, x)
 
 
+def _from_rows(csr):
+    dense = csr.toarray()
+    return spgpu.ELL.from_rows(dense, np.where(dense != 0, np.arange(len(dense)), -1), csr.shape)
+
+
 OPERATORS = {
     "ell_and_jacobi": lambda csr: (spgpu.ell(csr), jacobi(spgpu.ell(csr))),
     "transposes": lambda csr: (
         spgpu.hell(csr.T).T,
         spgpu.ell(sp.diags_array(1 / csr.diagonal())).T,
     ),
+    "from_rows": lambda csr: (_from_rows(csr), jacobi(_from_rows(csr))),
     "functions": lambda csr: (lambda x: csr.toarray() @ x, lambda r: r / csr.diagonal()),
     "callbacks": lambda csr: (_by_callback(csr), _by_callback(sp.diags_array(1 / csr.diagonal()))),
 }
@@ -80,6 +86,8 @@ def test_the_columns_of_a_block_end_each_on_its_own(solver, rng):
     assert_close(csr @ x[:, :2], block[:, :2])
     assert np.isnan(x[:, 2]).all()
     assert str(info.status) == "[CONVERGED CONVERGED NONFINITE]"
+    assert [str(status) for status in info.status[1:]] == ["CONVERGED", "NONFINITE"]
+    assert Status(info.status[2]) in {info.status[2]}
     assert str(info.status + 1) == "[1 1 5]"
 
 

@@ -112,7 +112,7 @@ class Crew {
     round_ = !round_;
     const auto of_warp = [&](int i, u32 w) -> T& { return as<T>(warp_sums(round_, i)[w]); };
     const auto of_block = [&](int i, u32 block) -> T& {
-      return as<T>(sums_[(round_ * kMostSums + i) * kMostCrewBlocks + block]);
+      return as<T>(sums_[(round_ * kMostSums + i) * gridDim.x + block]);
     };
 
     add_lanes(sums);

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kCrewWarps<X>* kLanes, 1)
                                              : reinterpret_cast<X*>(shared) + shape.shared_vectors;
 
   Crew<V, X> crew(view, operands.values[member], shape.team_shift, sums,
-                  sums + 2 * kMostSums * kMostCrewBlocks);
+                  sums + crew_sums(view.rows));
   const System<X> system{operands.b[member],
                          operands.scales[member],
                          vectors,

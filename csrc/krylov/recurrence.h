@@ -13,11 +13,16 @@ inline constexpr u32 kMostCrewBlocks = 256;  // on one system
 // Vectors start on cache lines.
 SPGPU_INLINE u64 vector_pitch(u64 rows) { return ceil_div(rows, kLanes) * kLanes; }
 
-// The elements that a system needs: its vectors, two rounds of each block's sums, and what its
-// product needs.
+SPGPU_INLINE u64 most_crew_blocks(u64 rows) {
+  return lesser<u64>(ceil_div(rows, 8), kMostCrewBlocks);
+}
+
+// Two rounds of each block's sums.
+SPGPU_INLINE u64 crew_sums(u64 rows) { return 2 * kMostSums * most_crew_blocks(rows); }
+
+// The elements that a system needs: its vectors, its sums, and what its product needs.
 inline i64 recurrence_workspace(i64 rows, i64 product_rows) {
-  return kMostVectors * vector_pitch(rows) + 2 * kMostSums * kMostCrewBlocks +
-         vector_pitch(product_rows);
+  return kMostVectors * vector_pitch(rows) + vector_pitch(crew_sums(rows) + product_rows);
 }
 
 XLA_FFI_Error* recurrence_target(XLA_FFI_CallFrame* frame);

@@ -33,7 +33,7 @@ CrewLaunch shape_crew(const PatternView& view, u64 members, u32 vectors, u64 sha
 
   const u64 multiprocessors = Device::current().properties.multiProcessorCount;
   const bool block_each = view.slots + kSlotsPerRow * view.rows <= kSlotsPerBarriers * members;
-  const u64 most_blocks = block_each ? 1 : lesser<u64>(multiprocessors, kMostCrewBlocks);
+  const u64 most_blocks = block_each ? 1 : lesser(multiprocessors, most_crew_blocks(view.rows));
   const u64 vector_bytes = vectors * vector_pitch(view.rows) * sizeof(X);
   const bool in_shared =
       block_each && vector_bytes + kCrewWarps<X> * kLanes * sizeof(X) <= shared_room;

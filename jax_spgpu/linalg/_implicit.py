@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jax_spgpu._primitives.base import typed_alike
+from jax_spgpu._primitives.base import typed_alike, whole
 from jax_spgpu.linalg import _restarts
 from jax_spgpu.linalg._info import Info, Status
 from jax_spgpu.linalg._jacobi import Jacobi
@@ -48,6 +48,7 @@ def _solve_vector(
     b: Array,
     x0: Array | None,
 ) -> tuple[Array, Info]:
+    b, x0 = jax.tree.map(whole, (b, x0))
     real = jnp.finfo(b.dtype).dtype
     rtol = jnp.asarray(DEFAULT_RTOL if settings.rtol is None else settings.rtol, real)
     atol, maxiter = jnp.asarray(settings.atol, real), jnp.asarray(settings.maxiter, jnp.int32)
@@ -57,41 +58,35 @@ def _solve_vector(
 
     # JAX calls one function for the solution and for its derivatives, which must not inherit x0 and
     # atol. So the system gets one more unknown, equal to the constant 1, and 0 in every derivative.
-    def extended(unknowns: tuple[Array, Array]) -> tuple[Array, Array]:
-        product = apply(A, unknowns[0])
-        return product, unknowns[1] + _traced_zero(product)
+    def extended(unknowns: Array) -> Array:
+        return jnp.append(apply(A, unknowns[:-1]), unknowns[-1])
 
-    def invert(A: Any, M: Any, _: Any, sides: tuple[Array, Array]) -> tuple[Any, Any]:
-        is_primal = sides[1] != 0
+    def invert(A: Any, M: Any, _: Any, sides: Array) -> tuple[Array, Any]:
+        is_primal = sides[-1] != 0
         x, *report = _restarts.solve(
             method,
             A,
             M,
-            sides[0],
+            sides[:-1],
             None if x0 is None else jnp.where(is_primal, x0, 0),
             jnp.where(is_primal | (rtol != 0), rtol, DEFAULT_RTOL),
             jnp.where(is_primal, atol, 0),
             maxiter,
         )
         failed = report[0] > Status.ROUNDING
-        return (x if keep else jnp.where(failed, jnp.nan, x), sides[1]), report
+        return jnp.append(x if keep else jnp.where(failed, jnp.nan, x), sides[-1]), report
 
     A_transposed = transposed(A, b)
     backwards = partial(invert, A_transposed, _transposed_preconditioner(M, b, method))
-    (x, _), (status, iterations, residual) = jax.lax.custom_linear_solve(
+    unknowns, (status, iterations, residual) = jax.lax.custom_linear_solve(
         extended,
-        (b, 1 + _traced_zero(b)),
+        jnp.append(b, jnp.ones(1, b.dtype)),
         partial(invert, A, M),
         None if A_transposed is None else backwards,
         has_aux=True,
     )
     good_enough = Status.ROUNDING if settings.rtol is None else Status.CONVERGED
-    return x, Info(status <= good_enough, status, iterations, residual)
-
-
-def _traced_zero(v: Array) -> Array:
-    """JAX needs every part of a right-hand side to be linear in something."""
-    return v[:0].sum()
+    return unknowns[:-1], Info(status <= good_enough, status, iterations, residual)
 
 
 def _transposed_preconditioner(M: Operator | None, like: Array, method: Method) -> Operator | None:

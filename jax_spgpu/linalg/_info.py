@@ -21,11 +21,11 @@ class Status(enum.IntEnum):
     BREAKDOWN = 3
     """The method could not go on. The matrix may be singular, or may not suit the method."""
     NONFINITE = 4
-    """The input holds NaN or Inf, or the solution overflows."""
+    """The input holds NaN or Inf, or its norm or the solution overflows."""
 
 
 def _name(code: Any) -> str:
-    return Status(code).name
+    return Status(code).name if 0 <= code < len(Status) else str(code)
 
 
 class _Statuses(np.ndarray):
@@ -37,6 +37,12 @@ class _Statuses(np.ndarray):
         return np.array2string(np.asarray(self), formatter={"all": _name})
 
     __str__ = __repr__
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.asarray(np.asarray(self)[index]).view(_Statuses)
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.item())  # so that one element can be a key, like NumPy's scalars
 
     def __format__(self, spec: str) -> str:
         return super().__format__(spec) if spec.endswith("d") else format(str(self), spec)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import lineax as lx
 from jax import Array
 
+from jax_spgpu import _dtypes
 from jax_spgpu._matrix import Matrix
 from jax_spgpu._products import check_matrix
 
@@ -20,7 +21,14 @@ class SparseOperator(lx.AbstractLinearOperator):
     def __init__(self, matrix: Matrix, tags: object) -> None:
         check_matrix(matrix)
         self.matrix = matrix
-        self.tags = frozenset(tags if isinstance(tags, Iterable) else [tags])
+        given = set(tags if isinstance(tags, Iterable) else [tags])
+        # What Lineax's own operators infer from their tags.
+        if lx.diagonal_tag in given:
+            given |= {lx.symmetric_tag, lx.tridiagonal_tag}
+        definite = given & {lx.positive_semidefinite_tag, lx.negative_semidefinite_tag}
+        if definite and not _dtypes.is_complex(matrix.dtype):
+            given.add(lx.symmetric_tag)
+        self.tags = frozenset(given)
 
     def mv(self, vector: Array) -> Array:
         return self.matrix @ vector
