@@ -122,6 +122,19 @@ def ell_arrays(matrix: sp.csr_array) -> tuple[Array, Array]:
     return jnp.asarray(values).T, jnp.asarray(indices).T
 
 
+def with_first_leaf(A: Any, leaf: Array) -> Any:
+    """Every format has its values there."""
+    leaves, structure = jax.tree.flatten(A)
+    return jax.tree.unflatten(structure, [leaf, *leaves[1:]])
+
+
+def triplet_places(assemble: Callable[[Array], Array], values: Array) -> Array:
+    """Where each of `values` goes in the flat result, which the exact derivative tells."""
+    with jax.enable_x64():
+        sums, pull_back = jax.vjp(assemble, values.astype(float))
+        return pull_back(jnp.arange(len(sums), dtype=float))[0].astype(np.int32).ravel()
+
+
 def gather(x: Array, indices: Array) -> Array:
     return x.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

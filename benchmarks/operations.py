@@ -132,8 +132,7 @@ def _ways(layer: Layer) -> dict[str, Way]:
     A = layer.hell
 
     def by_format(matrix: Any, values: Array, x: Array) -> Array:
-        leaves, structure = jax.tree.flatten(matrix)
-        return jax.tree.unflatten(structure, [values, *leaves[1:]]) @ x
+        return contenders.with_first_leaf(matrix, values) @ x
 
     return {
         "HELL": (lambda A, packed, x: A.with_packed(packed) @ x, A, A.packed),
@@ -207,11 +206,7 @@ def assembly(cells: np.ndarray) -> Times:
     assemble = spgpu.Assembler(rows, cols, (int(cells.max()) + 1,) * 2)
     values, links = normal(*rows.shape), links_for(4 * rows.size)
     time, packed = time_calls(lambda assemble, v: assemble(v).packed, assemble, (values,), links)
-
-    # Derivatives are exact, so one in the values tells each triplet's slot.
-    with jax.enable_x64():
-        _, pull_back = jax.vjp(lambda v: assemble(v).packed, values.astype(float))
-        slots = pull_back(jnp.arange(len(packed), dtype=float))[0].astype(np.int32).ravel()
+    slots = contenders.triplet_places(lambda v: assemble(v).packed, values)
 
     def scatter(slots: Array, values: Array) -> Array:
         return jax.ops.segment_sum(values.ravel(), slots, len(packed), mode="promise_in_bounds")

@@ -13,7 +13,7 @@ from jax import Array
 
 import jax_spgpu as spgpu
 from benchmarks import contenders, krylov, workloads
-from benchmarks.contenders import Times
+from benchmarks.contenders import Times, with_first_leaf
 from benchmarks.krylov import ITERATIONS, Program
 from benchmarks.timing import microseconds
 
@@ -54,12 +54,6 @@ def single(matrix: sp.csr_array, methods: Sequence[str]) -> Iterator[tuple[str, 
     return _timed(programs, **{method: krylov.outside_jax(method, matrix, b) for method in methods})
 
 
-def _with_first_leaf(A: Any, leaf: Array) -> Any:
-    """Every format has its values there."""
-    leaves, structure = jax.tree.flatten(A)
-    return jax.tree.unflatten(structure, [leaf, *leaves[1:]])
-
-
 def batch(dtype: str) -> Iterator[tuple[str, Times]]:
     """Many small systems under `vmap`, each with its own values."""
     grid = workloads.star(SYSTEM_SIDE, SYSTEM_SIDE)
@@ -71,7 +65,7 @@ def batch(dtype: str) -> Iterator[tuple[str, Times]]:
         values = jax.vmap(jnp.multiply, (0, None))(
             jnp.linspace(1, 2, SYSTEMS, dtype=dtype), jax.tree.leaves(A)[0]
         )
-        member = lambda A, values, b: solve(_with_first_leaf(A, values), b)  # noqa: E731
+        member = lambda A, values, b: solve(with_first_leaf(A, values), b)  # noqa: E731
         return jax.vmap(member, (None, 0, 0)), (A, values, b)
 
     return _timed(
@@ -91,18 +85,16 @@ def inverse_problem(side: int, dtypes: Sequence[str]) -> Iterator[tuple[str, Tim
     ones = jnp.ones((len(cells), 8, 8))
     pattern = assemble(ones).to_scipy()
 
-    # Derivatives are exact, so one in the values tells each triplet's place.
-    _, pull_back = jax.vjp(lambda v: assemble(v).values, ones)
-    positions = pull_back(jnp.arange(pattern.nnz, dtype=float))[0].astype(np.int32).ravel()
+    positions = contenders.triplet_places(lambda v: assemble(v).values, ones)
     rows = pattern.tocoo().row
     in_ell = (np.arange(pattern.nnz) - pattern.indptr[rows]) * size + rows
-    places = {"XLA ELL": jnp.asarray(in_ell, np.int32)[positions]}
+    ell_slots = jnp.asarray(in_ell, np.int32)[positions]
 
     def by_segments(operands: Any, elements: Array) -> Any:
         A, slots = operands
         like = jax.tree.leaves(A)[0]
         sums = jax.ops.segment_sum(elements.ravel(), slots, like.size, mode="promise_in_bounds")
-        return _with_first_leaf(A, sums.reshape(like.shape))
+        return with_first_leaf(A, sums.reshape(like.shape))
 
     def loss(solve: Any, build: Any, operands: Any, conductivity: Array, b: Array) -> Array:
         element = (8.001 * np.eye(8) - 1).astype(b.dtype)
@@ -113,7 +105,7 @@ def inverse_problem(side: int, dtypes: Sequence[str]) -> Iterator[tuple[str, Tim
     def program(name: str, solve: krylov.Solve, A: Any, *arrays: Array) -> Program:
         if name == "HELL":
             return jax.grad(partial(loss, solve, spgpu.Assembler.__call__), 1), (assemble, *arrays)
-        slots = places["XLA ELL"] if isinstance(A, tuple) else positions
+        slots = ell_slots if isinstance(A, tuple) else positions
         return jax.grad(partial(loss, solve, by_segments), 1), ((A, slots), *arrays)
 
     for dtype in dtypes:

@@ -75,8 +75,8 @@ def bind(primitive: Primitive, *operands: Array, **params: Any) -> Any:
     rank = max(operand.ndim for operand in operands)
     operands = tuple(jax.lax.expand_dims(a, range(rank - a.ndim)) for a in operands)
     avals = [jax.typeof(operand) for operand in operands]
-    sharding = _common_sharding(avals)
-    return primitive.bind(*(_place(a, sharding, _varying(avals)) for a in operands), **params)
+    sharding, varying = _common_sharding(avals), _varying(avals)
+    return primitive.bind(*(_place(a, sharding, varying) for a in operands), **params)
 
 
 def typed_alike(tree: Any, *others: Any) -> Any:
