@@ -10,15 +10,16 @@ from jax import Array
 
 from jax_spgpu._products import gemv
 from jax_spgpu.linalg._operators import Function
-from jax_spgpu.linalg._recurrence import Outcome, iterate, squared_norm
+from jax_spgpu.linalg._recurrence import Outcome, iterate, squared_norm, step
 
 # Shapes are static, so Gram-Schmidt reads the basis's unused rows too. Long ones come in stages.
 _LONG_ROW = 100_000
 _STAGES = 4
 # One pass of Gram-Schmidt does until it leaves less than this share of a vector.
 _CANCELLATION = 0.1
+_BURST = 5  # steps between two tests of a loop, each of which returns to the host
 
-
+_Gemv = Callable[..., Array]
 _Scaling = Callable[..., Array]
 """A linear function that may be given a factor too, which costs a matrix no further pass."""
 
@@ -32,29 +33,42 @@ class _State(NamedTuple):
 
 
 class _Arnoldi(NamedTuple):
-    """A M Vᵀ = Vᵀ H, with the Hessenberg matrix kept as Q H = R."""
+    """A M Vᵀ = Vᵀ H, and the Givens rotations Q for which Q H is triangular."""
 
     V: Array
     w: Array  # V's next row, once divided by `length`
     length: Array
-    Q: Array
-    R: Array
+    pairs: Array  # each step's column of H and row of Q
+    last: Array  # the row of Q that the next rotation changes; it starts with the residual
     steps: Array
-    residual: Array  # relative to the cycle's first
     cancelled: Array
 
 
 def recur(
-    A: _Scaling, M: Function, b: Array, tolerance: Array, limit: Array, *, restart: int
+    A: _Scaling,
+    M: Function,
+    b: Array,
+    tolerance: Array,
+    limit: Array,
+    *,
+    restart: int,
+    cheap: bool,
 ) -> Outcome:
-    depth = max(min(restart, len(b)), 1)
+    """If the operators are `cheap`, a few needless products cost less than the tests for them."""
+    cycle = partial(_cycle, lambda v, factor: A(M(v), factor), max(min(restart, len(b)), 1))
+    plain = partial(cycle, gemv, 1)
+    # On a GPU, short rows leave launches and the loop's tests as the main cost.
+    short = partial(cycle, _fusible_gemv, _BURST if cheap else 1)
 
     def continues(s: _State) -> Array:
         return s.moved & (s.residual > tolerance) & (s.iterations < limit)
 
     def advance(s: _State) -> _State:
         arguments = (s.r / s.residual, tolerance / s.residual, limit - s.iterations)
-        combination, steps = _cycle(lambda v, factor: A(M(v), factor), *arguments, depth)
+        if len(b) >= _LONG_ROW:
+            combination, steps = plain(*arguments)
+        else:
+            combination, steps = jax.lax.platform_dependent(*arguments, cuda=short, default=plain)
         change = M(s.residual * combination)
         r = s.r - A(change)
         residual = jnp.sqrt(squared_norm(r))
@@ -67,48 +81,66 @@ def recur(
     return Outcome(end.x, end.iterations, end.residual)
 
 
+def _fusible_gemv(V: Array, x: Array, trans: str = "N") -> Array:
+    """Unlike a call to cuBLAS, this joins its neighbours in one CUDA graph."""
+    return (V * x[None]).sum(1) if trans == "N" else (V * x[:, None]).sum(0)
+
+
 def _cycle(
-    A: _Scaling, r: Array, tolerance: Array, limit: Array, depth: int
+    A: _Scaling, depth: int, times: _Gemv, burst: int, r: Array, tolerance: Array, limit: Array
 ) -> tuple[Array, Array]:
     """The best answer to a unit vector within `depth` steps, and how many it took."""
 
-    def continues(s: _Arnoldi, passes: int) -> Array:
-        has_room = s.steps < jnp.minimum(limit, len(s.V))
-        return has_room & (s.residual > tolerance) & (~s.cancelled | (passes > 1))
+    def run(s: _Arnoldi, rows: int, passes: int, burst: int = 1) -> _Arnoldi:
+        extend = partial(_extend, A, times, passes)
 
-    def run(s: _Arnoldi, passes: int) -> _Arnoldi:
-        return iterate(partial(continues, passes=passes), partial(_extend, A, passes), s)
+        def continues(s: _Arnoldi) -> Array:
+            has_room = s.steps < jnp.minimum(limit, rows)
+            return has_room & (abs(s.last[0]) > tolerance) & (~s.cancelled | (passes > 1))
 
-    one, eye = jnp.ones((), r.real.dtype), partial(jnp.eye, dtype=r.dtype)
-    V = jnp.zeros_like(r, shape=(0, len(r)))
-    s = _Arnoldi(V, r, one, eye(depth + 1), eye(depth), jnp.int32(0), one, jnp.bool(False))
+        def advance(s: _Arnoldi) -> _Arnoldi:
+            for turn in range(burst):
+                s = extend(s, continues(s) if turn else True)
+            return s
+
+        return iterate(continues, advance, s)
+
+    zeros, one = partial(jnp.zeros, dtype=r.dtype), jnp.ones((), r.real.dtype)
+    V, first = jnp.zeros_like(r, shape=(0, len(r))), zeros(depth + 1).at[0].set(1)
+    s = _Arnoldi(V, r, one, zeros((depth, 2, depth + 1)), first, jnp.int32(0), jnp.bool(False))
     stages = _STAGES if len(r) >= _LONG_ROW else 1
+    spare = int(burst > 1)  # an unwanted step still writes its row
     for rows in sorted({-(-depth * (stage + 1) // stages) for stage in range(stages)}):
-        s = run(s._replace(V=jnp.pad(s.V, ((0, rows - len(s.V)), (0, 0)))), passes=1)
-    s = run(s, passes=2)
+        V = jnp.pad(s.V, ((0, rows + spare - len(s.V)), (0, 0)))
+        s = run(s._replace(V=V), rows, passes=1, burst=min(burst, depth))
+    s = run(s, depth, passes=2)
 
-    rotated = jnp.where(jnp.arange(depth) < s.steps, s.Q[:-1, 0], 0)
-    return gemv(s.V, jax.scipy.linalg.solve_triangular(s.R, rotated), trans="T"), s.steps
+    columns, Q = s.pairs[:, 0], s.pairs[:, 1]
+    R = jnp.matmul(Q, columns.T, precision="highest")
+    R += jnp.diag(jnp.arange(depth) >= s.steps)
+    y = jax.scipy.linalg.solve_triangular(R, Q[:, 0])
+    return times(s.V, jnp.pad(y, (0, spare)), trans="T"), s.steps
 
 
-def _extend(A: _Scaling, passes: int, s: _Arnoldi) -> _Arnoldi:
-    j, w = s.steps, A(s.w, 1 / s.length)
-    V = jax.lax.dynamic_update_index_in_dim(s.V, s.w / s.length, j, 0)
+def _extend(A: _Scaling, times: _Gemv, passes: int, s: _Arnoldi, wanted: Array | bool) -> _Arnoldi:
+    """One step, which has no effect unless it is `wanted`."""
+    j, factor = s.steps, step(1, s.length)
+    V, w = jax.lax.dynamic_update_index_in_dim(s.V, s.w * factor, j, 0), A(s.w, factor)
     h = jnp.zeros(len(V), w.dtype)
     for _ in range(passes):
-        overlaps = gemv(V, w.conj()).conj()
-        w, h = gemv(V, overlaps, alpha=-1, beta=1, y=w, trans="T"), h + overlaps
+        overlaps = times(V, w.conj()).conj()
+        w, h = w - times(V, overlaps, trans="T"), h + overlaps
+    w = jnp.where(wanted, w, s.w)
     length = jnp.sqrt(squared_norm(w))
 
-    # H's new column is h and then `length`, which a Givens rotation of rows j and j + 1 removes.
-    column = (s.Q[:-1, : len(h)] * h[None]).sum(1)
-    radius = jnp.hypot(abs(column[j]), length)
-    cosine, sine = column[j] / radius, length / radius
-    index = jnp.arange(len(s.Q))
-    upper, lower = (index == j)[:, None], (index == j + 1)[:, None]
-    row, unit = s.Q[j][None], lower.T.astype(w.dtype)
-    Q = jnp.where(upper, cosine.conj() * row + sine * unit, s.Q)
-    Q = jnp.where(lower, cosine * unit - sine * row, Q)
-    R = jnp.where(upper[:-1].T, jnp.where(upper[:-1], radius, column[:, None]), s.R)
-    cancelled = length**2 < _CANCELLATION**2 * squared_norm(h)
-    return _Arnoldi(V, w, length, Q, R, j + 1, s.residual * sine, cancelled)
+    # H's new column is h and then `length`, which a rotation of rows j and j + 1 removes.
+    index = jnp.arange(len(s.last))
+    h, unit = jnp.pad(h, (0, len(index) - len(h))), index == j + 1
+    diagonal = (s.last * h).sum()
+    radius = jnp.hypot(abs(diagonal), length)
+    cosine, sine = diagonal / radius, length / radius
+    pair = jnp.stack([h + length * unit, cosine.conj() * s.last + sine * unit])
+    pairs = jnp.where((wanted & (index[:-1] == j))[:, None, None], pair[None], s.pairs)
+    last = jnp.where(wanted, cosine * unit - sine * s.last, s.last)
+    cancelled = jnp.where(wanted, length**2 < _CANCELLATION**2 * squared_norm(h), s.cancelled)
+    return _Arnoldi(V, w, length, pairs, last, j + wanted, cancelled)

@@ -28,7 +28,7 @@ def squared_norm(v: Array) -> Array:
     return inner(v, v).real
 
 
-def step(numerator: Array, denominator: Array) -> Array:
+def step(numerator: Array | int, denominator: Array) -> Array:
     """The quotient, or zero where there is no finite one. A step of zero ends a recurrence."""
     quotient = numerator / denominator
     return jnp.where(jnp.isfinite(quotient), quotient, 0)

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_spgpu._hell import HELL, laid_forward
+from jax_spgpu._matrix import Matrix
 from jax_spgpu.linalg import _bicgstab, _cg, _fused, _gmres
 from jax_spgpu.linalg._info import Status
+from jax_spgpu.linalg._jacobi import Jacobi
 from jax_spgpu.linalg._operators import Operator, apply
 from jax_spgpu.linalg._recurrence import Outcome, iterate, squared_norm
 
@@ -101,10 +103,11 @@ def solve(
 
 
 def _recur(method: Method, A: Operator, M: Operator | None, gain: Array, *rest: Array) -> Outcome:
+    cheap = isinstance(A, Matrix) and isinstance(M, Jacobi | None)
     recurrences: dict[str, Callable[..., Outcome]] = {
         "cg": _cg.recur,
         "bicgstab": _bicgstab.recur,
-        "gmres": partial(_gmres.recur, restart=method.restart),
+        "gmres": partial(_gmres.recur, restart=method.restart, cheap=cheap),
     }
     recur = recurrences[method.name]
     plain = partial(recur, lambda x, alpha=1: apply(A, x, alpha * gain), partial(apply, M))
