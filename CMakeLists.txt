@@ -28,7 +28,7 @@ endfunction()
 add_backend(_cpu "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
   csrc/cpu/product.cc csrc/cpu/slots.cc csrc/cpu/backend.cc csrc/cpu/module.cc
   csrc/analysis/analysis.cc csrc/analysis/blocks.cc csrc/analysis/hot_columns.cc
-  csrc/analysis/fingerprint.cc csrc/analysis/plan.cc)
+  csrc/analysis/fingerprint.cc csrc/analysis/plan.cc csrc/analysis/widening.cc)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
 target_compile_options(_cpu PRIVATE -fopenmp-simd)  # the pragmas alone, with no runtime
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -114,5 +114,8 @@ def time_calls(
             results.append(function(fixed, *operands))
         return results
 
-    program = jax.jit(chain)
-    return microseconds(lambda: program(fixed, operands), links), program(fixed, operands)[0]
+    program = partial(jax.jit(chain), fixed, operands)
+    # XLA deadlocks if many programs are queued for several CPU devices.
+    waits = isinstance(fixed, spgpu.Sharded) and jax.default_backend() == "cpu"
+    call = (lambda: jax.block_until_ready(program())) if waits else program
+    return microseconds(call, links), program()[0]

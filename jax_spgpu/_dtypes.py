@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 
 _HALVES = (np.dtype(jnp.float16), np.dtype(jnp.bfloat16))
-_SUPPORTED = (*_HALVES, *map(np.dtype, ("float32", "float64", "complex64", "complex128")))
+SUPPORTED = (*_HALVES, *map(np.dtype, ("float32", "float64", "complex64", "complex128")))
 
 
 def supported(dtype: Any, name: str) -> np.dtype:
     """`dtype` itself, if a matrix can have it."""
     python_type = dtype is float or dtype is complex  # these stand for JAX's defaults
     dtype = jax.dtypes.canonicalize_dtype(dtype) if python_type else np.dtype(dtype)
-    if dtype not in _SUPPORTED:
-        names = ", ".join(map(str, _SUPPORTED))
+    if dtype not in SUPPORTED:
+        names = ", ".join(map(str, SUPPORTED))
         raise TypeError(f"{name} has type {dtype}; cast it to one of {names}")
     return dtype
 

@@ -1,6 +1,6 @@
 """Packed HELL, the fast format. csrc/layout.h defines it and csrc/analysis builds it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ from jax_spgpu import _native
 from jax_spgpu._layout import Fingerprint, Layout, Walk
 from jax_spgpu._matrix import Matrix
 from jax_spgpu._primitives.slots import relayout
-from jax_spgpu._sources import to_csr
+from jax_spgpu._sources import Csr, to_csr
 
 
 @jax.tree_util.register_dataclass
@@ -34,14 +34,28 @@ def hell(source: Any, shape: tuple[int, int] | None = None, dtype: DTypeLike | N
         dtype: By default the source's, with integers and booleans as the default float.
     """
     csr = to_csr(source, shape, dtype)
-    packed, *directions = _native.cpu.analyse_hell(
-        csr.shape[1], csr.indptr, csr.indices, csr.values.view(np.uint8), csr.values.itemsize
-    )
-    packed = packed.view(csr.values.dtype)
-    walks = tuple(Walk(*description) for description, _ in directions)
+    packed, pattern, walks = analyse(csr)
     fingerprint = Fingerprint.of_csr(csr.shape[1], csr.indptr, csr.indices)
     layout = Layout(csr.shape, len(csr.values), len(packed), walks, fingerprint=fingerprint)
-    return HELL._from_host(packed, tuple(words for _, words in directions), layout)
+    return HELL._from_host(packed, pattern, layout)
+
+
+class Analysis(NamedTuple):
+    """A matrix's leaves, still on the host, and their description."""
+
+    packed: np.ndarray
+    pattern: tuple[np.ndarray, ...]
+    walks: tuple[Walk, ...]
+
+
+def analyse(csr: Csr, is_sorted: bool = True) -> Analysis:
+    """Unsorted rows keep their order, but may get wider offsets."""
+    as_bytes = csr.values.view(np.uint8), csr.values.itemsize
+    packed, *directions = _native.cpu.analyse_hell(
+        csr.shape[1], csr.indptr, csr.indices, *as_bytes, is_sorted
+    )
+    descriptions, pattern = zip(*directions, strict=True)
+    return Analysis(packed.view(csr.values.dtype), pattern, tuple(map(Walk._make, descriptions)))
 
 
 def laid_forward(A: HELL) -> HELL:

@@ -91,6 +91,15 @@ def example(name, dtype="float64"):
     return with_random_values(_pattern(name), wide)
 
 
+def unlike_blocks():
+    """On four shards, each needs another part of the layout, or is empty."""
+    blocks = [example(name).copy() for name in ("hot_columns", "few_long_rows", "grid")]
+    blocks.append(sp.csr_array((1, 1)))
+    for block in blocks:
+        block.resize(4000, 320_000)
+    return sp.block_diag(blocks, "csr")
+
+
 def poisson(side):
     line = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(side, side))
     return sp.kronsum(line, line, format="csr")

@@ -15,7 +15,7 @@ from helpers import PATTERNS, assert_close, assert_equal, dominant, example, gri
 
 import jax_spgpu as spgpu
 from jax_spgpu import _native
-from jax_spgpu.linalg import bicgstab, cg, jacobi
+from jax_spgpu.linalg import _gmres, bicgstab, cg, jacobi
 
 SOLVED_TOO_SOON = ("one_entry", "no_rows", "no_columns")
 fused_solvers = pytest.mark.parametrize("solver", [cg, bicgstab])
@@ -79,6 +79,19 @@ def test_a_stack_of_patterns_is_one_batch(solver, rng):
     stack = jax.vmap(lambda c: c * A)(jnp.array([1.0, 2]))
     x = jax.vmap(lambda A: solver(A, b, rtol=1e-12)[0])(stack)
     assert_close((A @ x[0], 2 * A @ x[1]), (b, b))
+
+
+@pytest.mark.parametrize(("depth", "limit", "tolerance"), [(30, 7, 0), (12, 99, 0), (30, 99, 1e-4)])
+@pytest.mark.parametrize("outliers", [1, 1e4])
+def test_gmres_in_bursts_ends_on_the_same_step(depth, limit, tolerance, outliers, rng):
+    a = np.r_[np.linspace(1, 3, 58) + 1j, outliers, 2 * outliers]
+    b = rng.standard_normal(60) + 0j
+    cycle = partial(_gmres._cycle, lambda v, factor: factor * a * v, depth)
+    arguments = b / np.linalg.norm(b), tolerance, limit
+    x, steps = jax.jit(partial(cycle, _gmres._fusible_gemv, 5))(*arguments)
+    expected, expected_steps = jax.jit(partial(cycle, spgpu.gemv, 1))(*arguments)
+    assert steps == expected_steps
+    assert_close(x, expected, 1e-9)
 
 
 def test_a_solve_and_its_gradient_repeat_bit_for_bit(solver, rng):

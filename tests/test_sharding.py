@@ -7,17 +7,12 @@ import pytest
 from helpers import assert_close, assert_equal, densifier, example, random
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
+from meshes import on_the_cpu  # noqa: F401
 
 import jax_spgpu as spgpu
 
 CSR = example("ragged")
 to_dense = densifier(CSR)
-
-
-@pytest.fixture(autouse=True)
-def _on_the_cpu():
-    with jax.default_device(jax.devices("cpu")[0]):
-        yield
 
 
 def make_mesh(*types):

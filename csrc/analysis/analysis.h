@@ -15,7 +15,7 @@ struct Analysis {
   Pattern forward, transposed;
 };
 
-// `csr` must be valid, with sorted rows. Each of its values has `width` bytes. The result does
+// `csr` must be valid, without duplicates. Each of its values has `width` bytes. The result does
 // not depend on the number of threads.
 Analysis analyse(const Csr& csr, const void* values, size_t width);
 

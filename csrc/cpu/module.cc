@@ -1,12 +1,15 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/vector.h>
 
 #include <array>
 #include <stdexcept>
+#include <vector>
 
 #include "analysis/analysis.h"
 #include "analysis/fingerprint.h"
+#include "analysis/widening.h"
 #include "handlers/targets.h"
 #include "scalars.h"
 
@@ -79,13 +82,15 @@ nb::tuple fingerprint(u32 columns, Indices starts, Indices indices) {
   return nb::make_tuple(taken.forward, taken.transposed, taken.has_diagonal);
 }
 
-// Takes valid CSR arrays with sorted rows. Returns the packed bytes, then each direction's
+// Takes valid CSR arrays without duplicates. Returns the packed bytes, then each direction's
 // description and words.
-nb::tuple analyse_hell(u32 columns, Indices starts, Indices indices, Bytes values, size_t width) {
+nb::tuple analyse_hell(u32 columns, Indices starts, Indices indices, Bytes values, size_t width,
+                       bool sorted) {
   if (values.size() != indices.size() * width) {
     throw std::invalid_argument("the values do not fit the indices");
   }
-  const Csr csr = view_csr(columns, starts, indices);
+  Csr csr = view_csr(columns, starts, indices);
+  csr.sorted = sorted;
   Analysis analysis = [&] {
     const nb::gil_scoped_release unlocked;
     return analyse(csr, values.data(), width);
@@ -104,6 +109,20 @@ nb::tuple analyse_sums(u32 columns, Indices starts, Indices indices) {
   }());
 }
 
+// The description, the entries and the packed slots that suit all of these.
+nb::tuple describe_common(const std::vector<SizeFields>& fields) {
+  std::vector<Sizes> each(fields.size());
+  std::ranges::transform(fields, each.begin(), same_bits<Sizes, SizeFields>);
+  const Sizes common = common_sizes(each);
+  return nb::make_tuple(describe(common), common.entries, common.packed_slots);
+}
+
+// `to` must be the common sizes of `from` and others.
+nb::object widen_words(Indices words, SizeFields from, SizeFields to) {
+  return to_numpy<std::int32_t>(widen(reinterpret_cast<const u32*>(words.data()),
+                                      same_bits<Sizes>(from), same_bits<Sizes>(to)));
+}
+
 }  // namespace
 }  // namespace spgpu
 
@@ -116,5 +135,7 @@ NB_MODULE(_cpu, module) {
   module.def("fingerprint", &spgpu::fingerprint);
   module.def("analyse_hell", &spgpu::analyse_hell);
   module.def("analyse_sums", &spgpu::analyse_sums);
+  module.def("describe_common", &spgpu::describe_common);
+  module.def("widen_words", &spgpu::widen_words);
   module.attr("MAX_COUNT") = spgpu::kMaxCount;
 }

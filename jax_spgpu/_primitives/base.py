@@ -7,6 +7,7 @@ lowering.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -79,6 +80,15 @@ def bind(primitive: Primitive, *operands: Array, **params: Any) -> Any:
     return primitive.bind(*(_place(a, sharding, varying) for a in operands), **params)
 
 
+def mesh_of(tree: Any) -> AbstractContextManager[Any]:
+    """Under `jit`, puts new constants on the leaves' explicit mesh, even if the user set none."""
+    meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree))
+    mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    if mesh is None or not jax.sharding.get_abstract_mesh().empty:
+        return nullcontext()
+    return jax.sharding.use_abstract_mesh(mesh)
+
+
 def typed_alike(tree: Any, *others: Any) -> Any:
     """Puts every array on the mesh, varying wherever one of them or of `others` does."""
     mesh = jax.sharding.get_abstract_mesh()
@@ -112,6 +122,14 @@ def whole(array: Array) -> Array:
     """Gathers an array that is split over an explicit mesh."""
     mesh = jax.typeof(array).sharding.mesh
     return _place(array, NamedSharding(mesh, PartitionSpec(*[None] * array.ndim)), frozenset())
+
+
+def placed_like(model: Any, array: Array) -> Array:
+    """Splits an array over an explicit mesh as another is, or as a type says."""
+    aval = model if isinstance(model, ShapedArray) else jax.typeof(model)
+    if not _mesh_axes(aval.sharding.spec):
+        return whole(array)
+    return _place(array, aval.sharding, frozenset())
 
 
 def batch_shape(operands: Sequence[Any]) -> tuple[int, ...]:

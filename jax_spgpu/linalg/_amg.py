@@ -12,7 +12,7 @@ from jax import Array
 from jax_spgpu import _arguments, _dtypes
 from jax_spgpu._hell import HELL, hell
 from jax_spgpu._matrix import Matrix
-from jax_spgpu._products import gemv, spmv
+from jax_spgpu._products import check_matrix, gemv, spmv
 from jax_spgpu.linalg._operators import Preconditioner, check_square
 
 _MOST_DENSE_ROWS = 500
@@ -66,6 +66,7 @@ def amg(A: Matrix) -> Multigrid:
     """
     import pyamg
 
+    check_matrix(A)
     check_square(A)
     if _arguments.is_traced(A):
         raise TypeError("amg needs a concrete A; build it outside jit and grad, and pass it in")

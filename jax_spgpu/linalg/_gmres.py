@@ -56,7 +56,9 @@ def recur(
 ) -> Outcome:
     """If the operators are `cheap`, a few needless products cost less than the tests for them."""
     cycle = partial(_cycle, lambda v, factor: A(M(v), factor), max(min(restart, len(b)), 1))
-    plain = partial(cycle, gemv, 1)
+    mesh = jax.typeof(b).sharding.mesh
+    may_be_split = bool(mesh.auto_axes or mesh.explicit_axes)
+    plain = partial(cycle, _fusible_gemv if may_be_split else gemv, 1)
     # On a GPU, short rows leave launches and the loop's tests as the main cost.
     short = partial(cycle, _fusible_gemv, _BURST if cheap else 1)
 
@@ -82,7 +84,7 @@ def recur(
 
 
 def _fusible_gemv(V: Array, x: Array, trans: str = "N") -> Array:
-    """Unlike a call to cuBLAS, this joins its neighbours in one CUDA graph."""
+    """Unlike a call to cuBLAS, this joins its neighbours in a CUDA graph, and gathers nothing."""
     return (V * x[None]).sum(1) if trans == "N" else (V * x[:, None]).sum(0)
 
 
@@ -106,7 +108,7 @@ def _cycle(
         return iterate(continues, advance, s)
 
     zeros, one = partial(jnp.zeros, dtype=r.dtype), jnp.ones((), r.real.dtype)
-    V, first = jnp.zeros_like(r, shape=(0, len(r))), zeros(depth + 1).at[0].set(1)
+    V, first = r[None][:0], zeros(depth + 1).at[0].set(1)
     s = _Arnoldi(V, r, one, zeros((depth, 2, depth + 1)), first, jnp.int32(0), jnp.bool(False))
     stages = _STAGES if len(r) >= _LONG_ROW else 1
     spare = int(burst > 1)  # an unwanted step still writes its row

@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jax_spgpu._primitives.base import typed_alike, whole
+from jax_spgpu._matrix import Matrix
+from jax_spgpu._primitives.base import placed_like, typed_alike, whole
+from jax_spgpu._shard.matrix import Sharded
 from jax_spgpu.linalg import _restarts
 from jax_spgpu.linalg._info import Info, Status
 from jax_spgpu.linalg._jacobi import Jacobi
@@ -48,7 +50,7 @@ def _solve_vector(
     b: Array,
     x0: Array | None,
 ) -> tuple[Array, Info]:
-    b, x0 = jax.tree.map(whole, (b, x0))
+    b, x0 = _placed_for(A, b, x0)
     real = jnp.finfo(b.dtype).dtype
     rtol = jnp.asarray(DEFAULT_RTOL if settings.rtol is None else settings.rtol, real)
     atol, maxiter = jnp.asarray(settings.atol, real), jnp.asarray(settings.maxiter, jnp.int32)
@@ -57,36 +59,56 @@ def _solve_vector(
     A, M, b, x0, rtol, atol, maxiter = typed_alike((A, M, b, x0, rtol, atol, maxiter), response)
 
     # JAX calls one function for the solution and for its derivatives, which must not inherit x0 and
-    # atol. So the system gets one more unknown, equal to the constant 1, and 0 in every derivative.
+    # atol. So each unknown gets a twin, equal to the constant 1, and 0 in every derivative. A
+    # single one could not be split over devices, and XLA stores none.
     def extended(unknowns: Array) -> Array:
-        return jnp.append(apply(A, unknowns[:-1]), unknowns[-1])
+        return jnp.stack([apply(A, unknowns[0]), unknowns[1]])
 
     def invert(A: Any, M: Any, _: Any, sides: Array) -> tuple[Array, Any]:
-        is_primal = sides[-1] != 0
+        is_primal = (sides[1] != 0).any()
+        b, start = sides[0], None if x0 is None else jnp.where(is_primal, x0, 0)
+        if isinstance(A, Sharded):
+            M, b, start = _without_padding(A, M, b, start)
         x, *report = _restarts.solve(
             method,
             A,
             M,
-            sides[:-1],
-            None if x0 is None else jnp.where(is_primal, x0, 0),
+            b,
+            start,
             jnp.where(is_primal | (rtol != 0), rtol, DEFAULT_RTOL),
             jnp.where(is_primal, atol, 0),
             maxiter,
         )
         failed = report[0] > Status.ROUNDING
-        return jnp.append(x if keep else jnp.where(failed, jnp.nan, x), sides[-1]), report
+        return jnp.stack([x if keep else jnp.where(failed, jnp.nan, x), sides[1]]), report
 
     A_transposed = transposed(A, b)
     backwards = partial(invert, A_transposed, _transposed_preconditioner(M, b, method))
     unknowns, (status, iterations, residual) = jax.lax.custom_linear_solve(
         extended,
-        jnp.append(b, jnp.ones(1, b.dtype)),
+        jnp.pad(b[None], ((0, 1), (0, 0)), constant_values=1),
         partial(invert, A, M),
         None if A_transposed is None else backwards,
         has_aux=True,
     )
     good_enough = Status.ROUNDING if settings.rtol is None else Status.CONVERGED
-    return unknowns[:-1], Info(status <= good_enough, status, iterations, residual)
+    return unknowns[0], Info(status <= good_enough, status, iterations, residual)
+
+
+def _placed_for(A: Operator, b: Array, x0: Array | None) -> tuple[Array, Array | None]:
+    """Split over devices as the results of `A` are."""
+    if isinstance(A, Sharded):
+        return jax.tree.map(A.plan.axis.split, (b, x0))
+    if isinstance(A, Matrix):
+        return jax.tree.map(whole, (b, x0))
+    [result] = jax.make_jaxpr(lambda b: A(whole(b)))(b).out_avals
+    return jax.tree.map(partial(placed_like, result), (b, x0))
+
+
+def _without_padding(A: Sharded, M: Operator | None, b: Array, x0: Array | None) -> Any:
+    """With zeros in the padding of these, every vector of a method has them."""
+    clear = A._without_padding
+    return lambda r: clear(apply(M, r)), clear(b), None if x0 is None else clear(x0)
 
 
 def _transposed_preconditioner(M: Operator | None, like: Array, method: Method) -> Operator | None:

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from jax_spgpu import _dtypes
-from jax_spgpu._matrix import Matrix
-from jax_spgpu.linalg._operators import Preconditioner, check_square
+from jax_spgpu._products import check_matrix
+from jax_spgpu.linalg._operators import Preconditioner, Sparse, check_square
 
 
 @jax.tree_util.register_dataclass
@@ -29,11 +29,13 @@ class Jacobi(Preconditioner):
         return self.scales * r
 
 
-def jacobi(A: Matrix) -> Jacobi:
+def jacobi(A: Sparse) -> Jacobi:
     """An `M` that divides by the diagonal of `A`, which may be traced.
 
     A row whose diagonal entry is absent or zero is left unscaled.
     """
+    if not isinstance(A, Sparse):
+        check_matrix(A)
     check_square(A)
     return Jacobi(_reciprocal(A.diagonal()))
 

@@ -11,10 +11,13 @@ from jax.typing import ArrayLike
 
 from jax_spgpu import _arguments
 from jax_spgpu._matrix import Matrix
-from jax_spgpu._products import check_matrix, spmv
+from jax_spgpu._primitives.base import placed_like
+from jax_spgpu._products import spmv
+from jax_spgpu._shard.matrix import Sharded
 
 Function = Callable[[Array], Array]
-Operator = Matrix | Function
+Sparse = Matrix | Sharded
+Operator = Sparse | Function
 
 
 class Preconditioner:
@@ -44,8 +47,7 @@ def _apply_to_columns(M: Preconditioner, r: Array) -> Array:
     return M._apply(r) if r.ndim == 1 else jax.vmap(M._apply, 1, 1)(r)
 
 
-def check_square(A: Any) -> None:
-    check_matrix(A)
+def check_square(A: Sparse) -> None:
     if A.shape[0] != A.shape[1]:
         raise ValueError(f"A must be square, got shape {A.shape}")
 
@@ -54,13 +56,16 @@ def apply(operator: Operator | None, x: Array, alpha: Any = 1) -> Array:
     """`alpha` times the operator's result, in the dtype of `x`. None is the identity."""
     with jax.numpy_dtype_promotion("standard"):
         if isinstance(operator, Matrix):
-            return spmv(operator, x, alpha=alpha).astype(x.dtype)
-        return alpha * (x if operator is None else operator(x).astype(x.dtype))
+            return placed_like(x, spmv(operator, x, alpha=alpha).astype(x.dtype))
+        if operator is None:
+            return alpha * x
+        y = operator @ x if isinstance(operator, Sharded) else operator(x)
+        return alpha * placed_like(x, y.astype(x.dtype))
 
 
 def transposed(operator: Operator, like: Array) -> Operator | None:
     """None for a function that JAX cannot transpose, such as a callback."""
-    if isinstance(operator, Matrix):
+    if isinstance(operator, Sparse):
         return operator.T
     try:
         backwards = jax.linear_transpose(partial(apply, operator), like)

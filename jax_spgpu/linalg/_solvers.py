@@ -11,10 +11,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_spgpu import _arguments, _dtypes, _native
-from jax_spgpu._matrix import Matrix
+from jax_spgpu._primitives.base import mesh_of
+from jax_spgpu._shard.matrix import Sharded
 from jax_spgpu.linalg import _implicit
 from jax_spgpu.linalg._info import Info
-from jax_spgpu.linalg._operators import Operator, Preconditioner
+from jax_spgpu.linalg._operators import Operator, Preconditioner, Sparse, check_square
 from jax_spgpu.linalg._restarts import Method
 
 OnFailure = Literal["nan", "keep"]
@@ -36,7 +37,7 @@ def cg(
     `x` is differentiable in `b` and in whatever `A` depends on. It has single precision at least.
 
     Args:
-        A: A square HELL or ELL matrix, or a linear function of a vector.
+        A: A square HELL, ELL or sharded matrix, or a linear function of a vector.
         b: A vector, or a block whose columns are solved each on its own.
         x0: Where to start, shaped like `b`. It gets no gradient.
         rtol, atol: The solve ends once `norm(b - A @ x) <= max(rtol * norm(b), atol)`. An `rtol` of
@@ -89,7 +90,10 @@ def gmres(
     return _solve(method, A, b, x0, rtol, atol, maxiter, M, on_failure)
 
 
-_compiled = jax.jit(_implicit.solve, static_argnames=("method", "keep"))
+@partial(jax.jit, static_argnames=("method", "keep"))
+def _compiled(*arguments: Any, method: Method, keep: bool) -> tuple[Array, Info]:
+    with mesh_of(arguments):
+        return _implicit.solve(*arguments, method=method, keep=keep)
 
 
 def _solve(
@@ -123,8 +127,8 @@ def _solve(
         _check_fits(_result_dtype(M, "M", len(b), dtype), "M", dtype)
 
     # A function may read anything, so no program that calls one is reused.
-    only_data = all(isinstance(part, Matrix | Preconditioner | None) for part in (A, M))
-    run = _compiled if only_data else _implicit.solve
+    only_data = all(isinstance(part, Sparse | Preconditioner | None) for part in (A, M))
+    run: Any = _compiled if only_data else _implicit.solve
     return run(A, M, b.astype(dtype), x0, settings, method=method, keep=on_failure == "keep")
 
 
@@ -149,19 +153,27 @@ def _clamped(count: Any) -> Any:
 
 def _solution_dtype(A: Operator, b: Array) -> np.dtype:
     with jax.numpy_dtype_promotion("standard"):
-        given = jnp.result_type(b, *[A.dtype] if isinstance(A, Matrix) else [])
+        given = jnp.result_type(b, *[A.dtype] if isinstance(A, Sparse) else [])
         given = _dtypes.accumulator(_dtypes.floating(given, "b"))
         return _dtypes.supported(jnp.result_type(given, _result_dtype(A, "A", len(b), given)), "A")
 
 
 def _result_dtype(operator: Any, name: str, rows: int, dtype: np.dtype) -> np.dtype:
     """Checks that an operator maps vectors of this length to others."""
-    if not isinstance(operator, Matrix) and not callable(operator):
+    if not isinstance(operator, Sparse) and not callable(operator):
         raise TypeError(
             f"{name} must be a HELL or ELL matrix or a function, got {type(operator).__name__}; "
             f"pass hell({name}), or lambda x: {name} @ x"
         )
-    if isinstance(operator, Matrix | Preconditioner):
+    if isinstance(operator, Sharded):
+        check_square(operator)
+        if operator.padded_shape[0] != rows:
+            raise ValueError(
+                f"b must have {operator.padded_shape[0]} rows for a sharded {name} of shape "
+                f"{operator.shape}, got {rows}; {name}.pad(b) adds the padding"
+            )
+        return operator.dtype
+    if isinstance(operator, Sparse | Preconditioner):
         if operator.shape != (rows, rows):
             raise ValueError(
                 f"{name} must have shape {(rows, rows)}, as b has {rows} rows; got {operator.shape}"

@@ -1,0 +1,1 @@
+"""Matrices whose rows are split over one axis of a mesh."""

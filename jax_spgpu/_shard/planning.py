@@ -1,0 +1,83 @@
+"""Works out, once, what the shards send each other."""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jax_spgpu._shard.devices import Axis
+from jax_spgpu._shard.padding import part_length
+from jax_spgpu._shard.rounds import Round, plan_rounds
+from jax_spgpu._shard.storage import with_fillers
+from jax_spgpu._sources import Csr
+
+
+def plan_halo(
+    axis: Axis, width: int, outers: Mapping[int, Csr]
+) -> tuple[tuple[Round, ...] | None, Array, dict[int, Csr]]:
+    """For each shard's entries in other shards' columns, of which each shard owns `width`.
+
+    Returns the rounds or None for an all-gather, `Halo.sent`, and the same entries with a column
+    for each element that arrives, which leaves their rows unsorted.
+    """
+    needed = {i: np.unique(csr.indices) for i, csr in outers.items()}
+    bounds = {i: np.searchsorted(needed[i], width * np.arange(axis.size + 1)) for i in outers}
+    rounds = plan_rounds(axis.share({i: np.diff(bounds[i]) for i in outers}).T)
+    if sum(round.size for round in rounds) >= (axis.size - 1) * width:
+        nothing = axis.join({i: with_fillers(np.arange(0), 1) for i in outers})
+        return None, nothing, {i: _with_columns(outers[i], axis.size * width) for i in outers}
+
+    requests, renumbered = {}, {}
+    for i, csr in outers.items():
+        places, lists, start = np.empty(len(needed[i]), np.int32), [], 0
+        for round in rounds:
+            sender = round.senders().get(i, i)  # of which it needs nothing
+            first, end = bounds[i][sender : sender + 2]
+            places[first:end] = start + np.arange(end - first)
+            lists.append(with_fillers(needed[i][first:end] - sender * width, round.size))
+            start += round.size
+        requests[i] = np.concatenate(lists)
+        indices = places[np.searchsorted(needed[i], csr.indices)]
+        renumbered[i] = _with_columns(csr._replace(indices=indices), start)
+    return rounds, _deliver(axis, rounds, axis.join(requests)), renumbered
+
+
+def _with_columns(csr: Csr, columns: int) -> Csr:
+    return csr._replace(shape=(csr.shape[0], columns))
+
+
+def _deliver(axis: Axis, rounds: tuple[Round, ...], requests: Array) -> Array:
+    """Takes each list of wanted elements to the shard that has them."""
+
+    def deliver(requests: Array) -> Array:
+        lists, start = [], 0
+        for round in rounds:
+            fillers = -1 - jnp.arange(round.size, dtype=requests.dtype)
+            # A shard that is asked for nothing gets zeros.
+            message = requests[start : start + round.size] ^ fillers
+            lists.append(round.reversed().send(message, axis.name) ^ fillers)
+            start += round.size
+        return jnp.concatenate(lists)
+
+    return jax.jit(lambda requests: axis.map(deliver, requests))(requests)
+
+
+def plan_values(entries: np.ndarray) -> tuple[tuple[Round, ...], np.ndarray]:
+    """From shards with these numbers of entries to equal parts. Also gives every `spans`."""
+    shards, ends = len(entries), np.cumsum(entries)
+    starts, part = ends - entries, part_length(ends[-1], shards)
+    part_starts = part * np.arange(shards)
+    firsts = np.maximum.outer(starts, part_starts)
+    counts = np.maximum(np.minimum.outer(ends, part_starts + part) - firsts, 0)
+    rounds = plan_rounds(counts - np.diag(counts.diagonal()))
+    staying = [(i, i) for i in range(shards)]
+    spans = np.zeros((shards, 1 + len(rounds), 2, 2), np.int32)
+    for index, pairs in enumerate([staying, *(round.pairs for round in rounds)]):
+        for sender, receiver in pairs:
+            if count := counts[sender, receiver]:
+                first = firsts[sender, receiver]
+                spans[sender, index, 0] = first - starts[sender], count
+                spans[receiver, index, 1] = first - part_starts[receiver], count
+    return rounds, spans
