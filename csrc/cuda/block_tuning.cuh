@@ -34,7 +34,7 @@ class BlockTuning {
   template <class Run>
   void for_product(Run&& run) const {
     if (width_ < kWidest) return with_narrow_packs<8>([&](auto load) { shape_product(load, run); });
-    if (columns_ <= kFewPacks * kWidest) return shape_product(Load<kWidest, 1, 8, 80>(), run);
+    if (columns_ <= kFewPacks * kWidest) return shape_product(Load<kWidest, 1, 8, 64>(), run);
     shape_product(Load<kWidest, 2, 4, 80>(), run);
   }
 
@@ -54,6 +54,7 @@ class BlockTuning {
   static constexpr int kWidest = 16 / sizeof(X);
   static constexpr int kFewPacks = 4, kManyPacks = 8;  // in a dense row
   static constexpr u32 kSmallGroupShift = 3, kLargeGroupShift = 4;
+  static constexpr u32 kCacheLineBytes = 128, kLongRowLines = 40;
   // Warps with more batches of loads than this end unevenly, unless they come in several waves.
   static constexpr u32 kLongWarpSteps = 16, kWavesOfLongWarps = 5;
 
@@ -68,15 +69,16 @@ class BlockTuning {
   template <class Load, class Run>
   void shape_product(Load load, Run& run) const {
     const u64 threads = ceil_div(columns_, Load::kColumns);
-    // Scattered columns need narrow tiles, of which L2 holds more rows.
-    const u32 most = Load::kPacks == 1     ? kMaxSpread
-                     : is_scattered(view_) ? kSmallGroupShift
-                                           : kLargeGroupShift;
+    // L2 holds more rows of a narrow tile, which helps scattered columns unless it straddles
+    // lines.
+    const bool narrow = is_scattered(view_) && columns_ * sizeof(X) % kCacheLineBytes == 0;
+    const u32 most = Load::kPacks == 1 ? kMaxSpread : narrow ? kSmallGroupShift : kLargeGroupShift;
     u32 group_shift = std::min(shift_to_cover(threads), most);
     const auto tiles = [&] { return ceil_div(threads, 1u << group_shift); };
     // Four passes over short rows, or two over long ones, pay for a warp's start.
     int wanted = int(group_shift) - 2;
-    if (!is_shallow(view_) && seats_shift_ == kMaxSpread) wanted = std::max(wanted + 1, 1);
+    if (mean_depth(view_) > kLongRowLines && seats_shift_ == kMaxSpread)
+      wanted = std::max(wanted + 1, 1);
     const u32 team_shift = team_shift_near(wanted, group_shift, tiles(), seats_shift_);
     // With few long rows, narrower tiles make more warps.
     while (group_shift > seats_shift_ && 8 * warps(team_shift, tiles()) < resident_warps_) {

@@ -81,6 +81,10 @@ class Tuning {
   // from one to the next. Less than half of L2 serves for this, as it keeps most data twice.
   template <class V, class X, class View>
   u32 kept_share(const View& view, i64 members) const {
+    if constexpr (View::kMapped) {
+      // Hacks share a short map, which must outlast the values that they gather.
+      if (view.map_lines <= view.lines / 4) return kNone;
+    }
     const double l2 = device_.properties.l2CacheSize;
     const double vectors = (double(view.rows) + view.columns) * sizeof(X);
     const double room = 0.45 * l2 / members - 3 * vectors;
