@@ -5,10 +5,10 @@
 // several elements' loads are under way together, although the vectors might alias.
 #pragma once
 
-#include <cooperative_groups.h>
-
 #include "cuda/multiply_vector.cuh"
-#include "krylov/recurrence.h"
+#include "krylov/arithmetic.cuh"
+#include "krylov/totals.cuh"
+#include "krylov/tuning.cuh"
 
 namespace spgpu {
 
@@ -26,20 +26,28 @@ struct Revisiting {
   }
 };
 
+template <class T>
+__device__ T* in_shared_memory(u32 bytes) {
+  extern __shared__ uint4 shared[];
+  return reinterpret_cast<T*>(reinterpret_cast<char*>(shared) + bytes);
+}
+
 template <class V, class X>
 class Crew {
  public:
   // `sums` and `product_space` are global memory.
-  __device__ Crew(const Hell<false>& view, const V* values, u32 team_shift, X* sums,
+  __device__ Crew(const Hell<false>& view, const V* values, CrewShape shape, X* sums,
                   X* product_space)
-      : view_(view), values_(values), team_shift_(team_shift), sums_(sums), space_(product_space) {}
+      : view_(view),
+        values_(values),
+        shape_(shape),
+        totals_(reinterpret_cast<RealOf<X>*>(sums)),
+        space_(product_space) {
+    if (view.hacks) hold_hacks(Teammate(blockIdx.x, shape.team_shift).team);
+  }
 
   __device__ static bool leads() { return blockIdx.x == 0 && threadIdx.x == 0; }
-
-  __device__ static void wait() {
-    if (gridDim.x == 1) return __syncthreads();
-    cooperative_groups::this_grid().sync();
-  }
+  __device__ static void wait() { wait_for_crew(); }
 
   // A pass over the rows. One that runs backwards starts with what the last one left in L2.
   template <bool Backwards = false, class Start>
@@ -78,17 +86,17 @@ class Crew {
       x = space_, partials += view_.reach;
     }
     const Product<V, X> product{{values_}, {x}, {}, {partials}, 1, false};
-    const u32 shift = team_shift_, block_teams = blockDim.x / kLanes >> shift;
+    const u32 shift = shape_.team_shift;
     const Teammate self(0, shift);
 #pragma unroll 1
-    for (u32 first = blockIdx.x * block_teams; first < view_.hacks;
-         first += gridDim.x * block_teams) {
+    for (u32 first = blockIdx.x * block_teams(), held = 0; first < view_.hacks;
+         first += teams(), held = (held + 1) % kHeldHacks) {
       const bool idle = first + self.team >= view_.hacks;
       if (idle && shift == 0) break;
       const u32 h = lesser(first + self.team, view_.hacks - 1);
-      const u32 next = h + gridDim.x * block_teams;
-      if (next < view_.hacks && self.lane == 0) prefetch(view_.header(next));
-      const Hack hack = view_.hack(h);
+      if (held == 0 && view_.hacks > kHeldHacks * teams()) hold_hacks(h);
+      Hack hack = held_hacks()[held];
+      hack.lanes = hack.slot_stride = kLanes;  // which the compiler has forgotten
       const u32 row = view_.row(h, hack.seat(self.lane));
       const auto finish = start(lesser(row, view_.rows - 1));
       const X sum = sum_row<false>(view_, hack, product, 0, self, shift, Revisiting(), idle);
@@ -103,40 +111,9 @@ class Crew {
     if (view_.pieces) finish_split_rows(product, start);
   }
 
-  // Gives every thread the same sums over all threads, added in a fixed order.
   template <class T, int Count>
-  __device__ __forceinline__ void add_up(T (&sums)[Count]) {
-    static_assert(Count <= kMostSums && sizeof(T) <= sizeof(X));
-    const u32 lane = threadIdx.x % kLanes, warp = threadIdx.x / kLanes;
-    // Some threads may still be reading the last round's sums.
-    round_ = !round_;
-    const auto of_warp = [&](int i, u32 w) -> T& { return as<T>(warp_sums(round_, i)[w]); };
-    const auto of_block = [&](int i, u32 block) -> T& {
-      return as<T>(sums_[(round_ * kMostSums + i) * gridDim.x + block]);
-    };
-
-    add_lanes(sums);
-    for (int i = 0; i < Count && lane == 0; ++i) of_warp(i, warp) = sums[i];
-    __syncthreads();
-    if (gridDim.x == 1 || warp == 0) {
-      for (int i = 0; i < Count; ++i) sums[i] = lane < blockDim.x / kLanes ? of_warp(i, lane) : T{};
-      add_lanes(sums);
-    }
-    if (gridDim.x == 1) return;
-
-    for (int i = 0; i < Count && threadIdx.x == 0; ++i) of_block(i, blockIdx.x) = sums[i];
-    wait();
-    if (warp < Count) {
-      T total[1] = {};
-#pragma unroll
-      for (u32 block = lane; block < kMostCrewBlocks + lane; block += kLanes) {
-        if (block < gridDim.x) total[0] += of_block(warp, block);
-      }
-      add_lanes(total);
-      if (lane == 0) of_warp(warp, 0) = total[0];
-    }
-    __syncthreads();
-    for (int i = 0; i < Count; ++i) sums[i] = of_warp(i, 0);
+  __device__ __forceinline__ void add_up(T (&terms)[Count]) {
+    totals_.add_up(terms);
   }
 
  private:
@@ -153,29 +130,26 @@ class Crew {
     }
   }
 
-  template <class T, int Count>
-  __device__ __forceinline__ static void add_lanes(T (&sums)[Count]) {
-#pragma unroll
-    for (u32 distance = 1; distance < kLanes; distance *= 2) {
-      for (T& sum : sums) sum += exchange(sum, distance);
-    }
+  __device__ u32 teams() const { return gridDim.x * block_teams(); }
+  __device__ u32 block_teams() const { return blockDim.x / kLanes >> shape_.team_shift; }
+
+  __device__ Hack* held_hacks() const {
+    return in_shared_memory<Hack>(shape_.held_hacks) + threadIdx.x / kLanes * kHeldHacks;
   }
 
-  __device__ static X* warp_sums(bool round, int i) {
-    __shared__ X cells[2][kMostSums][kLanes];
-    return cells[round][i];
-  }
-
-  template <class T>
-  __device__ static T& as(X& cell) {
-    return reinterpret_cast<T&>(cell);
+  // Decodes this warp's next hacks, one on each lane. For a small system, once is enough.
+  __device__ __forceinline__ void hold_hacks(u32 first) const {
+    const u32 lane = threadIdx.x % kLanes, h = lesser(first + lane * teams(), view_.hacks - 1);
+    __syncwarp();
+    if (lane < kHeldHacks) held_hacks()[lane] = view_.hack(h);
+    __syncwarp();
   }
 
   const Hell<false>& view_;
   const V* values_;
-  u32 team_shift_;
-  X *sums_, *space_;
-  bool round_ = false;
+  CrewShape shape_;
+  Totals<RealOf<X>> totals_;
+  X* space_;
 };
 
 }  // namespace spgpu

@@ -51,35 +51,33 @@ struct Cg {
     Real rho = first[1];
 
     while (progress.continues(system)) {
-      Real curvature[1] = {};
+      Real terms[3] = {};
+      auto& [pq, rMq, qMq] = terms;
       crew.multiply(p, [&](u32 i) {
-        return [&, i, p = p[i]](X sum) {
-          const X product = q[i] = system.gain * sum;
-          curvature[0] += real_part(inner(p, product));
+        return [&, i, p = p[i], r = r[i], scale = system.scale(i)](X sum) {
+          const X product = q[i] = system.gain * sum, scaled = scale * product;
+          terms[0] += real_part(inner(p, product)), terms[1] += real_part(inner(r, scaled));
+          terms[2] += real_part(inner(product, scaled));
         };
       });
-      crew.add_up(curvature);
-      const Real alpha = step(rho, curvature[0]);
+      crew.add_up(terms);
+      const Real alpha = step(rho, pq);
       if (alpha == 0) break;
+      // Foreseeing the next rho lets one pass update all three vectors. That pass computes it
+      // anew, so that errors do not pile up.
+      const Real beta = step(rho - 2 * alpha * rMq + alpha * (alpha * qMq), rho);
 
       Real sums[2] = {};
       crew.template for_each<true>([&](u32 i) {
-        return [&, i, old = r[i], q = q[i], scale = system.scale(i)] {
-          const X next = r[i] = old - alpha * q;
-          sums[0] += squared(next), sums[1] += real_part(inner(next, scale * next));
+        return [&, i, old_x = x[i], old_p = p[i], old_r = r[i], q = q[i], scale = system.scale(i)] {
+          const X next = r[i] = old_r - alpha * q, z = scale * next;
+          x[i] = old_x + alpha * old_p, p[i] = z + beta * old_p;
+          sums[0] += squared(next), sums[1] += real_part(inner(next, z));
         };
       });
       crew.add_up(sums);
       progress = {progress.iterations + 1, sums[0]};
-      const Real beta = step(sums[1], rho);
       rho = sums[1];
-
-      crew.for_each([&](u32 i) {
-        return [&, i, old_x = x[i], old_p = p[i], r = r[i], scale = system.scale(i)] {
-          x[i] = old_x + alpha * old_p, p[i] = scale * r + beta * old_p;
-        };
-      });
-      crew.wait();
     }
     return progress;
   }

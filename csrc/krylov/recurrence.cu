@@ -23,17 +23,14 @@ struct Operands {
 template <class Method, class V, class X>
 __global__ void __launch_bounds__(kCrewWarps<X>* kLanes, 1)
     run_recurrence(Hell<false> views, Operands<V, X> operands, CrewShape shape, u32 first_member) {
-  extern __shared__ uint4 shared[];
   const u32 member = first_member + blockIdx.y;
   const Hell<false> view = views.member(member);
   const u64 pitch = vector_pitch(view.rows);
   X* workspace = operands.workspace[member];
   X* sums = workspace + kMostVectors * pitch;
-  X* vectors = shape.shared_vectors == kNone ? workspace
-                                             : reinterpret_cast<X*>(shared) + shape.shared_vectors;
+  X* vectors = shape.vectors == kNone ? workspace : in_shared_memory<X>(shape.vectors);
 
-  Crew<V, X> crew(view, operands.values[member], shape.team_shift, sums,
-                  sums + crew_sums(view.rows));
+  Crew<V, X> crew(view, operands.values[member], shape, sums, sums + crew_sums(view.rows));
   const System<X> system{operands.b[member],
                          operands.scales[member],
                          vectors,

@@ -7,7 +7,7 @@
 namespace spgpu {
 
 inline constexpr u32 kMostVectors = 6;       // that a method keeps
-inline constexpr u32 kMostSums = 4;          // that it adds up at once
+inline constexpr u32 kMostSums = 8;          // of real numbers, that it adds up at once
 inline constexpr u32 kMostCrewBlocks = 256;  // on one system
 
 // Vectors start on cache lines.

@@ -14,9 +14,13 @@ inline constexpr u32 kCrewWarps = kIsComplex<X>    ? 16
                                   : sizeof(X) == 8 ? 24
                                                    : 32;
 
+// Each warp keeps this many decoded hacks in shared memory.
+inline constexpr u32 kHeldHacks = 8;
+
 struct CrewShape {
   u32 team_shift;
-  u32 shared_vectors;  // where they start in shared memory, in elements, or kNone
+  // Where these start in shared memory, after the teams' sums. Vectors may have kNone.
+  u32 held_hacks, vectors;
 };
 
 struct CrewLaunch {
@@ -35,8 +39,6 @@ CrewLaunch shape_crew(const PatternView& view, u64 members, u32 vectors, u64 sha
   const bool block_each = view.slots + kSlotsPerRow * view.rows <= kSlotsPerBarriers * members;
   const u64 most_blocks = block_each ? 1 : lesser(multiprocessors, most_crew_blocks(view.rows));
   const u64 vector_bytes = vectors * vector_pitch(view.rows) * sizeof(X);
-  const bool in_shared =
-      block_each && vector_bytes + kCrewWarps<X> * kLanes * sizeof(X) <= shared_room;
 
   // Small blocks spend less on their sums, if there are enough of them to fill a multiprocessor.
   const u64 neighbours = lesser(members / multiprocessors, shared_room / vector_bytes);
@@ -50,13 +52,15 @@ CrewLaunch shape_crew(const PatternView& view, u64 members, u32 vectors, u64 sha
   const u32 block_warps =
       ceil_div(lesser(ceil_div(warps, most_blocks), most_warps), kLeastWarps) * kLeastWarps;
 
-  const u32 team_sums = shift ? block_warps * kLanes : 0;
+  const u32 held_at = shift ? block_warps * kLanes * sizeof(X) : 0;
+  const u32 vectors_at = held_at + block_warps * kHeldHacks * sizeof(Hack);
+  const bool in_shared = block_each && vectors_at + vector_bytes <= shared_room;
   return {{.blocks = lesser(ceil_div(warps, block_warps), most_blocks),
            .members = i64(block_each ? members : 1),
            .block_warps = block_warps,
-           .shared_bytes = team_sums * sizeof(X) + (in_shared ? vector_bytes : 0),
+           .shared_bytes = vectors_at + (in_shared ? vector_bytes : 0),
            .cooperative = !block_each},
-          {shift, in_shared ? team_sums : kNone}};
+          {shift, held_at, in_shared ? vectors_at : kNone}};
 }
 
 }  // namespace spgpu
