@@ -84,6 +84,13 @@ def test_the_benchmark_of_solvers_writes_its_tables(tmp_path):
     assert "| poisson_30, amg |" in (tmp_path / "solvers.md").read_text()
 
 
+def test_the_benchmark_of_shards_writes_a_table(tmp_path):
+    sp.save_npz(tmp_path / "mine.npz", example("ragged"))
+    done = python("-m", "benchmarks.shards", tmp_path / "mine.npz", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "| mine |" in (tmp_path / "shards.md").read_text()
+
+
 def test_the_benchmark_of_gemv_writes_a_table(tmp_path):
     done = python("-m", "benchmarks.gemv", "--megabytes=1", "--dtypes=float32", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
@@ -92,7 +99,10 @@ def test_the_benchmark_of_gemv_writes_a_table(tmp_path):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{n}.md" for n in ("reference", "training", "solvers", "migrating"))],
+    [
+        "README.md",
+        *(f"docs/{n}.md" for n in ("reference", "training", "solvers", "sharding", "migrating")),
+    ],
 )
 def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
