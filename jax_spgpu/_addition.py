@@ -1,20 +1,19 @@
 """`A + B` and `A - B`, for matrices whose fingerprints show one pattern."""
 
+import dataclasses
 from functools import partial
-from typing import TYPE_CHECKING
 
 from jax import Array
 
 from jax_spgpu._entrywise import Operation, combine
-from jax_spgpu._storage import compiled
-
-if TYPE_CHECKING:
-    from jax_spgpu._matrix import Matrix
+from jax_spgpu._primitives.base import whole
+from jax_spgpu._storage import Storage, compiled
 
 
 @partial(compiled, static_argnames="operation")
-def add(A: "Matrix", operation: Operation, B: "Matrix") -> Array:
+def add(A: Storage, operation: Operation, B: Storage) -> Array:
     """The sum or the difference, in the storage order of `A`."""
+    A._check()
     B._check()
     if not _share_pattern(A, B):
         raise ValueError(
@@ -24,11 +23,12 @@ def add(A: "Matrix", operation: Operation, B: "Matrix") -> Array:
     if (A.layout, A.transposed) == (B.layout, B.transposed):
         return combine(A, operation, B.packed)
     if A.transposed:  # the order in which a matrix was built is the quicker to fill
-        A, B = A.T, B.T
-    return combine(A, operation, A.with_values(B.values).packed)
+        A, B = (dataclasses.replace(M, transposed=not M.transposed) for M in (A, B))
+    values = B._relayout(whole(B.packed), to_packed=False)
+    return combine(A, operation, A._relayout(values, to_packed=True))
 
 
-def _share_pattern(A: "Matrix", B: "Matrix") -> bool:
+def _share_pattern(A: Storage, B: Storage) -> bool:
     first, second = A.layout.fingerprint, B.layout.fingerprint
     if first is None or second is None:
         return False

@@ -1,6 +1,7 @@
 """Checks on arguments, with errors that name the argument and the cure."""
 
 import operator
+import os
 from typing import Any
 
 import jax
@@ -31,6 +32,30 @@ def dense(value: Any, name: str) -> Array:
             f"{name} must be a dense array of numbers, got {type(value).__name__}"
             + (cure if is_sparse(value) else "")
         ) from error
+
+
+def host_indices(value: Any, name: str) -> np.ndarray:
+    array = host_array(value, name)
+    check_integers(array, name)
+    return array
+
+
+def host_array(value: Any, name: str, ndim: int = 1) -> np.ndarray:
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError(
+            f"{name} cannot be traced, because the pattern is analysed on the host. Build the "
+            "matrix outside the transformation and call with_values inside, or use ELL.from_rows."
+        )
+    array = np.asarray(value)
+    if array.dtype.kind in "OSU":
+        cure = "; read files with scipy.io.mmread or scipy.sparse.load_npz"
+        raise TypeError(
+            f"{name} must be an array of numbers, got {type(value).__name__} of {array.dtype}"
+            + (cure if isinstance(value, str | os.PathLike) else "")
+        )
+    if array.ndim != ndim:
+        raise ValueError(f"{name} must be {ndim}-dimensional, got shape {array.shape}")
+    return array
 
 
 def scalar(value: Any, name: str) -> Array | complex:
@@ -77,10 +102,19 @@ def check_integers(indices: Array | np.ndarray, name: str) -> None:
         raise TypeError(f"{name} must be integers, got {indices.dtype}; cast them with astype(int)")
 
 
-def check_range(indices: np.ndarray, name: str, start: int, stop: int) -> None:
+def check_range(
+    indices: np.ndarray,
+    name: str,
+    start: int,
+    stop: int,
+    cure: str = "check the shape, and that indices count from 0",
+) -> None:
     for index in (int(indices.min()), int(indices.max())) if indices.size else ():
         if not start <= index < stop:
-            raise ValueError(
-                f"{name} must lie in [{start}, {stop}), got {index}; "
-                "check the shape, and that indices count from 0"
-            )
+            raise ValueError(f"{name} must lie in [{start}, {stop}), got {index}; {cure}")
+
+
+def memory_limit() -> int:
+    """The host's memory or the device's, whichever is smaller."""
+    host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(host, (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", host))

@@ -15,10 +15,10 @@ from jax.typing import ArrayLike
 from jax_spgpu import _arguments, _dtypes, _native
 from jax_spgpu._hell import HELL, hell
 from jax_spgpu._layout import Walk
-from jax_spgpu._matrix import compiled
 from jax_spgpu._primitives.base import whole
 from jax_spgpu._primitives.sums import Sums, add_terms
-from jax_spgpu._sources import Shape, _host
+from jax_spgpu._sources import Shape
+from jax_spgpu._storage import compiled
 
 
 @jax.tree_util.register_pytree_node_class
@@ -54,6 +54,7 @@ class Assembler:
 
     @property
     def shape(self) -> Shape:
+        """That of its matrices."""
         return self._empty.shape
 
     @property
@@ -115,7 +116,7 @@ def _unless_floating(leaf: Array) -> Array | None:
 def _indices(value: Any, name: str, size: int) -> np.ndarray:
     if _arguments.is_traced(value):
         raise TypeError(f"{name} cannot be traced; make the Assembler outside the transformation")
-    array = _host(value, name, ndim=np.ndim(value))
+    array = _arguments.host_array(value, name, ndim=np.ndim(value))
     _arguments.check_integers(array, name)
     _arguments.check_range(array, name, -1, size)
     return array.astype(np.int32, copy=False)

@@ -1,6 +1,5 @@
 """Classic ELL: every row padded to one length, stored column-major. Its pattern may be traced."""
 
-import os
 from typing import Any, Self
 
 import jax
@@ -87,7 +86,7 @@ def ell(source: Any, shape: tuple[int, int] | None = None, dtype: DTypeLike | No
     depth = int(lengths.max(initial=0))
     pitch = _native.cpu.ell_pitch(rows)
     slots = pitch * depth
-    if slots > _native.MAX_COUNT or slots * (5 + csr.values.itemsize) > _memory_limit():
+    if slots > _native.MAX_COUNT or slots * (5 + csr.values.itemsize) > _arguments.memory_limit():
         raise ValueError(
             f"source's longest row has {depth:,} entries, so ELL would pad its {len(csr.values):,} "
             f"entries to {slots:,} slots, which do not fit; use hell(source)"
@@ -102,9 +101,3 @@ def ell(source: Any, shape: tuple[int, int] | None = None, dtype: DTypeLike | No
     fingerprint = Fingerprint.of_csr(csr.shape[1], csr.indptr, csr.indices)
     layout = Layout(csr.shape, len(csr.values), slots, (walk,), fingerprint=fingerprint)
     return ELL._from_host(packed, (words,), layout)
-
-
-def _memory_limit() -> int:
-    """The host's memory or the device's, whichever is smaller."""
-    host = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min(host, (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", host))

@@ -17,7 +17,6 @@ from jax_spgpu._addition import add
 from jax_spgpu._entrywise import Operation, combine
 from jax_spgpu._multiply import multiply
 from jax_spgpu._primitives.base import whole
-from jax_spgpu._primitives.slots import relayout
 from jax_spgpu._softmax import softmax
 from jax_spgpu._storage import Storage, compiled
 
@@ -76,13 +75,6 @@ class Matrix(Storage):
             self, packed=packed.astype(_dtypes.floating(packed.dtype, "packed"))
         )
 
-    def _relayout(self, elements: Array, *, to_packed: bool) -> Array:
-        """Between storage order and the order of `values`."""
-        direction = int(self.transposed and len(self.pattern) > 1)
-        return relayout(
-            elements, self.pattern, layout=self.layout, direction=direction, to_packed=to_packed
-        )
-
     def _listed_coords(self) -> tuple[Array, Array]:
         rows, cols = (self._relayout(self._locate(axis), to_packed=False) for axis in (0, 1))
         return (cols, rows) if self.transposed else (rows, cols)
@@ -90,12 +82,14 @@ class Matrix(Storage):
     # Arithmetic
 
     def __matmul__(self, x: ArrayLike) -> Array:
+        """`A @ x` and `x @ A` follow the shape rules of `numpy.matmul`, for a dense `x`."""
         return multiply(self, _arguments.dense(x, "x"))
 
     def __rmatmul__(self, x: ArrayLike) -> Array:
         return multiply(self, _arguments.dense(x, "x"), from_left=True)
 
     def __mul__(self, factor: ArrayLike) -> Self:
+        """`c * A`, `A * c`, `A / c` and `-A` scale the stored entries. `c` may be traced."""
         return self.with_packed(combine(self, jnp.multiply, _arguments.scalar(factor, "factor")))
 
     __rmul__ = __mul__
@@ -107,6 +101,7 @@ class Matrix(Storage):
         return dataclasses.replace(self, packed=-self.packed)
 
     def __add__(self, other: "Matrix") -> Self:
+        """`A + B` and `A - B` need one pattern. The result has the format of `A`."""
         return self._add(jnp.add, self._addend(other))
 
     def __sub__(self, other: "Matrix") -> Self:
@@ -169,9 +164,11 @@ class Matrix(Storage):
         return self.conj().T
 
     def conj(self) -> Self:
+        """The complex conjugate."""
         return dataclasses.replace(self, packed=self.packed.conj())
 
     def astype(self, dtype: DTypeLike) -> Self:
+        """The values in another floating or complex type. The pattern is shared."""
         return dataclasses.replace(
             self, packed=self.packed.astype(_dtypes.supported(dtype, "dtype"))
         )
@@ -201,6 +198,7 @@ class Matrix(Storage):
 
     @compiled
     def todense(self) -> Array:
+        """The dense array, which alone takes memory for rows times columns."""
         rows, cols = self._locate(0), self._locate(1)
         dense = jnp.zeros(self.layout.shape, self.dtype)
         dense = dense.at[rows, cols].add(

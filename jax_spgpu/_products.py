@@ -8,10 +8,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jax_spgpu import _arguments, _dtypes, _from_rows
-from jax_spgpu._matrix import Matrix, compiled
+from jax_spgpu._matrix import Matrix
 from jax_spgpu._multiply import multiply, multiply_dense
 from jax_spgpu._primitives.bilinear import sample
 from jax_spgpu._primitives.dense import MATH_MODES
+from jax_spgpu._storage import compiled
 
 M = TypeVar("M", bound=Matrix)
 

@@ -4,7 +4,6 @@ SciPy's conversions trust their input, so indices are checked and values are cas
 them. Nothing here writes to the caller's arrays.
 """
 
-import os
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ import scipy.sparse as sp
 
 from jax_spgpu import _arguments, _dtypes
 from jax_spgpu._matrix import Matrix
+from jax_spgpu._native import MAX_COUNT
 
 Shape = tuple[int, int]
 
@@ -89,8 +89,10 @@ def _read(source: Any, shape: Shape | None) -> _Parts:
         return _read_tuple(source, shape)
     if type(source).__module__.startswith("jax.experimental.sparse"):
         return _read_jax(source)
-    array = _host(source, "source", ndim=2)
+    array = _arguments.host_array(source, "source", ndim=2)
     own_shape = _arguments.matrix_shape(array.shape)
+    if array.size > MAX_COUNT:
+        _arguments.check_count(int(np.count_nonzero(array)), "source", "entries")
     rows, cols = np.nonzero(array)
     return _triplets(array[rows, cols], rows, cols, own_shape)
 
@@ -132,15 +134,18 @@ def _read_jax(source: Any) -> _Parts:
         raise TypeError(f"source is a {type(source).__name__}; convert it to BCOO or BCSR")
     with jax.ensure_compile_time_eval():
         flat = sparse.bcoo_update_layout(source, n_batch=0, n_dense=0)
-    coords = _host(flat.indices, "source's indices", ndim=2)
+    coords = _arguments.host_array(flat.indices, "source's indices", ndim=2)
     stored = (coords < shape).all(axis=1)  # BCOO pads with indices past the end
     rows, cols = coords[stored].T
-    return _triplets(_host(flat.data, "source's values")[stored], rows, cols, shape)
+    return _triplets(_arguments.host_array(flat.data, "source's values")[stored], rows, cols, shape)
 
 
 def _triplets(values: Any, rows: Any, cols: Any, shape: Shape | None) -> _Parts:
-    values = _host(values, "source's values")
-    rows, cols = _indices(rows, "source's rows"), _indices(cols, "source's columns")
+    values = _arguments.host_array(values, "source's values")
+    rows, cols = (
+        _arguments.host_indices(rows, "source's rows"),
+        _arguments.host_indices(cols, "source's columns"),
+    )
     if not len(values) == len(rows) == len(cols):
         raise ValueError(
             f"source has {len(values)} values, {len(rows)} rows and {len(cols)} columns; "
@@ -154,8 +159,11 @@ def _triplets(values: Any, rows: Any, cols: Any, shape: Shape | None) -> _Parts:
 
 
 def _compressed(values: Any, indices: Any, indptr: Any, shape: Shape | None) -> _Parts:
-    values = _host(values, "source's values")
-    indices, indptr = _indices(indices, "source's indices"), _indices(indptr, "source's indptr")
+    values = _arguments.host_array(values, "source's values")
+    indices, indptr = (
+        _arguments.host_indices(indices, "source's indices"),
+        _arguments.host_indices(indptr, "source's indptr"),
+    )
     if len(values) != len(indices):
         raise ValueError(
             f"source has {len(values)} values and {len(indices)} indices; give as many of each"
@@ -179,27 +187,3 @@ def _extent(indices: np.ndarray) -> int:
     if indices.size == 0:
         raise ValueError("source has no entries to tell its size by; pass shape")
     return max(int(indices.max()) + 1, 0)
-
-
-def _indices(value: Any, name: str) -> np.ndarray:
-    array = _host(value, name)
-    _arguments.check_integers(array, name)
-    return array
-
-
-def _host(value: Any, name: str, ndim: int = 1) -> np.ndarray:
-    if isinstance(value, jax.core.Tracer):
-        raise TypeError(
-            f"{name} cannot be traced, because the pattern is analysed on the host. Build the "
-            "matrix outside the transformation and call with_values inside, or use ELL.from_rows."
-        )
-    array = np.asarray(value)
-    if array.dtype.kind in "OSU":
-        cure = "; read files with scipy.io.mmread or scipy.sparse.load_npz"
-        raise TypeError(
-            f"{name} must be an array of numbers, got {type(value).__name__} of {array.dtype}"
-            + (cure if isinstance(value, str | os.PathLike) else "")
-        )
-    if array.ndim != ndim:
-        raise ValueError(f"{name} must be {ndim}-dimensional, got shape {array.shape}")
-    return array

@@ -10,7 +10,7 @@ from jax import Array
 
 from jax_spgpu import _dtypes
 from jax_spgpu._layout import Layout, Pattern
-from jax_spgpu._primitives.slots import locate
+from jax_spgpu._primitives.slots import locate, relayout
 
 # One dispatch when called eagerly, and no trace of itself in an enclosing program.
 compiled = partial(jax.jit, inline=True)
@@ -36,16 +36,25 @@ class Storage:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns."""
         return self.layout.oriented(self.transposed)
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the values."""
         return self.packed.dtype
 
     def _locate(self, axis: int) -> Array:
         """Each slot's row or column before any transposition. Padding has column -1."""
         self._check()
         return locate(self.pattern, layout=self.layout, axis=axis)
+
+    def _relayout(self, elements: Array, *, to_packed: bool) -> Array:
+        """Between storage order and the order of `values`."""
+        direction = int(self.transposed and len(self.pattern) > 1)
+        return relayout(
+            elements, self.pattern, layout=self.layout, direction=direction, to_packed=to_packed
+        )
 
     def _check(self) -> None:
         leaves = (self.packed, *self.pattern)

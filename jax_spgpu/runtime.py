@@ -1,4 +1,9 @@
-"""The GPUs, their limits, and the cuBLAS handles that `gemv` keeps."""
+"""The GPUs, their limits, and the cuBLAS handles that `gemv` keeps.
+
+A `device` is a `jax.Device`, an index into `jax.local_devices()`, or None for JAX's default. A CUDA
+or cuBLAS failure is an exception with the status's name. Without a GPU, `device_info` and the
+limits raise, and there are no handles. `python -m jax_spgpu` prints the build and the devices.
+"""
 
 import contextlib
 import dataclasses
@@ -54,7 +59,7 @@ class DeviceInfo:
 
 
 def device_info(device: Any = None) -> DeviceInfo:
-    """Describes a GPU: a `jax.Device`, an index into `jax.local_devices()`, or JAX's default."""
+    """Describes a GPU."""
     ordinal = _ordinal(device)
     return DeviceInfo(**_native.require_cuda().describe_device(ordinal))
 
@@ -75,7 +80,7 @@ def synchronize(device: Any = None) -> None:
 
 
 def get_limit(name: str, device: Any = None) -> int:
-    """One of CUDA's `LIMITS`."""
+    """One of CUDA's device limits, which `LIMITS` names."""
     arguments = _limit(name, device)
     return int(_native.require_cuda().get_limit(*arguments))
 
@@ -96,7 +101,8 @@ def handle_count() -> int:
 def release_handles() -> None:
     """Frees this package's cuBLAS handles. Programs go on running, and make new ones.
 
-    It briefly opens a CUDA context of its own on each GPU, which needs some free memory there.
+    It briefly opens a CUDA context of its own on each GPU, which is slow and needs some free memory
+    there. If there is none, it raises and keeps the handles.
     """
     if _native.cuda:
         _native.cuda.release_handles()

@@ -15,6 +15,16 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_default_matmul_precision", "highest")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seeds", default="0:20", help="START:STOP, for the property tests")
+    parser.addoption("--huge", action="store_true", help="also a matrix near the size limit")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.module.__name__ == "test_properties":
+        metafunc.parametrize("seed", range(*map(int, metafunc.config.option.seeds.split(":"))))
+
+
 def pytest_report_header():
     return f"JAX {jax.__version__} on {jax.devices()[0].device_kind}"
 

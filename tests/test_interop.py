@@ -18,7 +18,6 @@ from helpers import (
 )
 
 import jax_spgpu as spgpu
-from jax_spgpu import interop
 from jax_spgpu.interop import from_spgpu_ell, from_spgpu_hell, to_spgpu_ell, to_spgpu_hell
 
 IMPORT = {"ell": from_spgpu_ell, "hell": from_spgpu_hell}
@@ -243,7 +242,7 @@ def test_fortran_arrays_tell_their_own_pitches():
 
 SHARED_MISTAKES = [
     ({"shape": (3,)}, ValueError, "shape must be two integers"),
-    ({"shape": (3, 3)}, ValueError, r"indices must lie in \[1, 3\], got 4; check base and shape"),
+    ({"shape": (3, 3)}, ValueError, r"indices must lie in \[1, 4\), got 4; check base and shape"),
     ({"base": 0}, ValueError, "got 4; check base"),
     ({"base": 2}, ValueError, "got 1; check base"),
     ({"base": 1.0}, TypeError, "base must be an integer"),
@@ -326,7 +325,7 @@ def test_one_very_long_row_is_exported_as_hell_only():
 
 @each_format
 def test_padding_that_memory_cannot_hold_is_refused(kind, monkeypatch):
-    monkeypatch.setattr(interop, "_memory_limit", lambda: 1000)
+    monkeypatch.setattr("jax_spgpu._arguments.memory_limit", lambda: 1000)
     with pytest.raises(ValueError, match="do not fit"):
         EXPORT[kind](DENSE)
 

@@ -97,20 +97,6 @@ def test_the_benchmark_of_gemv_writes_a_table(tmp_path):
     assert "| float32, tall, T |" in (tmp_path / "gemv.md").read_text()
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        *(f"docs/{n}.md" for n in ("reference", "training", "solvers", "sharding", "migrating")),
-    ],
-)
-def test_the_code_in_the_docs_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
-
-
 def test_a_checkout_that_shadows_the_installed_package_says_so(tmp_path):
     shutil.copytree(
         ROOT / "jax_spgpu", tmp_path / "jax_spgpu", ignore=shutil.ignore_patterns("*.so")

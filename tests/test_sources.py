@@ -9,7 +9,6 @@ from helpers import assert_equal, example, grid, with_row_lengths
 from jax.experimental import sparse
 
 import jax_spgpu as spgpu
-from jax_spgpu import _ell
 
 DENSE = np.array([[0, 1, 0, 2], [0, 0, 0, 0], [3, 0, 4, 0], [0, 5, 0, 6.0]])
 SOURCES = {
@@ -155,7 +154,7 @@ def test_ell_points_to_hell_for_one_full_row():
 
 
 def test_ell_refuses_padding_that_memory_cannot_hold(monkeypatch):
-    monkeypatch.setattr(_ell, "_memory_limit", lambda: 1_000_000)
+    monkeypatch.setattr("jax_spgpu._arguments.memory_limit", lambda: 1_000_000)
     with pytest.raises(ValueError, match="use hell"):
         spgpu.ell(example("power_law"))
 

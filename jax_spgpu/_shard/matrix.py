@@ -33,6 +33,7 @@ class Sharded(Shards):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """That of the whole matrix, without padding."""
         return self.plan.shape[:: -1 if self.transposed else 1]  # type: ignore[return-value]
 
     @property
@@ -43,10 +44,12 @@ class Sharded(Shards):
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the values."""
         return self.local.dtype
 
     @property
     def nnz(self) -> int:
+        """The number of stored entries in all shards."""
         return self.plan.nnz
 
     @property
@@ -85,6 +88,7 @@ class Sharded(Shards):
     # Arithmetic
 
     def __matmul__(self, x: ArrayLike) -> Array:
+        """`S @ x` and `x @ S` follow the shape rules of `numpy.matmul`, for a padded `x`."""
         return self._multiply(_arguments.dense(x, "x"), from_left=False)
 
     def __rmatmul__(self, x: ArrayLike) -> Array:
@@ -103,6 +107,7 @@ class Sharded(Shards):
         return self.plan.axis.map(function, self, x, dimension=dimension)
 
     def __mul__(self, factor: ArrayLike) -> Self:
+        """`c * S`, `S * c`, `S / c` and `-S` scale the stored entries. `c` may be traced."""
         return self._combine(operator.mul, _arguments.scalar(factor, "factor"))
 
     __rmul__ = __mul__
@@ -121,9 +126,11 @@ class Sharded(Shards):
         return self._with_matrices(operator.neg)
 
     def conj(self) -> Self:
+        """The complex conjugate."""
         return self._with_matrices(HELL.conj)
 
     def astype(self, dtype: DTypeLike) -> Self:
+        """The values in another floating or complex type. The pattern is shared."""
         return self._with_matrices(lambda A: A.astype(dtype))
 
     @property
@@ -133,6 +140,7 @@ class Sharded(Shards):
 
     @property
     def H(self) -> Self:
+        """The conjugate transpose."""
         return self.conj().T
 
     # Entries

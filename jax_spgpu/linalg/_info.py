@@ -58,7 +58,6 @@ class Info:
 
     Attributes:
         converged: Whether the tolerance was met. With `rtol=None`, `ROUNDING` counts too.
-        status: An int32 array of `Status`.
         iterations: Over all restarts.
         residual: `norm(b - A @ x)`, recomputed for the last iterate.
     """
@@ -70,6 +69,7 @@ class Info:
 
     @property
     def status(self) -> Any:
+        """An int32 array of `Status`. Outside a transformation it is NumPy's, and prints names."""
         if isinstance(self._status, jax.core.Tracer) or not isinstance(
             self._status, Array | np.ndarray
         ):
