@@ -46,7 +46,7 @@ def add_matrices(parser: argparse.ArgumentParser, default: Iterable[str] = workl
     def names(item: str) -> Iterable[str]:
         if group := {"suite": workloads.SUITE, "held-out": workloads.HELD_OUT}.get(item):
             return group
-        if item not in workloads.SUITE | workloads.HELD_OUT and not Path(item).is_file():
+        if not workloads.generator(item) and not Path(item).is_file():
             parser.error(f"{item} is neither a file nor one of {', '.join(workloads.SUITE)}")
         return [item]
 
@@ -55,7 +55,7 @@ def add_matrices(parser: argparse.ArgumentParser, default: Iterable[str] = workl
         nargs="*",
         type=names,
         default=[default],
-        help="'suite', 'held-out', names from either, or .mtx and .npz files",
+        help="'suite', 'held-out', their names, a family and a size (arrow_1000), or .mtx and .npz",
     )
 
 

@@ -1,7 +1,7 @@
 """The matrices of the benchmark: generated families, or files."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +101,53 @@ HELD_OUT: Generators = {
 }
 
 
+def banded(size: int, width: int) -> sp.csr_array:
+    offsets = np.arange(width) - width // 2
+    return sp.diags_array([1.0] * width, offsets=offsets, shape=(size, size), format="csr")
+
+
+def block_diagonal(size: int) -> sp.csr_array:
+    """Dense blocks of 1 to 30 rows."""
+    sides = np.random.default_rng(0).integers(1, 31, size // 15)
+    members = from_neighbours(np.repeat(np.arange(len(sides)), sides)[:, None], len(sides))
+    return members @ members.T
+
+
+def arrow(size: int, border: int) -> sp.csr_array:
+    """A diagonal, and some full rows and columns."""
+    full = from_neighbours(np.tile(np.arange(border), (size, 1)), size)
+    return full + full.T + sp.eye_array(size)
+
+
+def tall(size: int, degree: int) -> sp.csr_array:
+    columns = max(size // 10_000, 2 * degree)
+    return from_neighbours(np.random.default_rng(0).integers(0, columns, (size, degree)), columns)
+
+
+def shuffled(matrix: sp.csr_array) -> sp.csr_array:
+    order = np.random.default_rng(0).permutation(matrix.shape[0])
+    return matrix[order][:, order]
+
+
+# Families that took no part in tuning, by the length of their longer side.
+FAMILIES: dict[str, Callable[[int], sp.csr_array]] = {
+    "banded": lambda size: banded(size, 21),
+    "block_diagonal": block_diagonal,
+    "arrow": lambda size: arrow(size, 4),
+    "tall": lambda size: tall(size, 8),
+    "wide": lambda size: tall(size, 8).T,
+    "shuffled_mesh": lambda size: shuffled(mesh(size, 12)),
+}
+
+
+def generator(name: str) -> Callable[[], sp.csr_array] | None:
+    """For one of the suite or of the held-out matrices, or for a name such as banded_100."""
+    family, _, size = name.rpartition("_")
+    if family in FAMILIES and size.isdigit():
+        return partial(FAMILIES[family], int(size))
+    return (SUITE | HELD_OUT).get(name)
+
+
 def hexahedra(side: int) -> np.ndarray:
     """The eight nodes of each cell of a cubic grid."""
     nodes = np.arange((side + 1) ** 3, dtype=np.int32).reshape((side + 1,) * 3)
@@ -130,7 +177,7 @@ def load(name: str) -> sp.csr_array:
 
     The values of a square matrix are scaled so that repeated products keep their size.
     """
-    generate = (SUITE | HELD_OUT).get(name)
+    generate = generator(name)
     source = sp.csr_array(generate()) if generate else read(Path(name))
     source.sum_duplicates()
     rng = np.random.default_rng(1)

@@ -317,6 +317,12 @@ struct Slot {
   SPGPU_INLINE bool is_stray() const { return !stored && column != kNone; }
 };
 
+// kNone for padding. `limit` is the hack's, or zero in an empty seat.
+template <class View>
+SPGPU_INLINE u32 column_of(const View& view, const Hack& hack, u32 offset, u32 limit) {
+  return offset < limit || View::is_stray(offset) ? view.column(hack.base + offset) : kNone;
+}
+
 // One lane of hack `h`, which makes a `Slot` of each of its offsets.
 template <class View>
 struct Lane {
@@ -332,13 +338,12 @@ struct Lane {
         start(view.start(h, hack.seat(lane))),
         limit(row < view.rows ? hack.limit : 0) {}
 
+  SPGPU_INLINE u32 row_or_none() const { return row < view.rows ? row : kNone; }
   SPGPU_INLINE u32 position(u32 line) const { return start + hack.rank(line, lane); }
 
   SPGPU_INLINE Slot slot(u32 line, u32 offset) const {
-    const bool stored = offset < limit;
-    return {view.packed_slot(hack, hack.slot(line, lane)), row < view.rows ? row : kNone,
-            stored || View::is_stray(offset) ? view.column(hack.base + offset) : kNone,
-            position(line), stored};
+    return {view.packed_slot(hack, hack.slot(line, lane)), row_or_none(),
+            column_of(view, hack, offset, limit), position(line), offset < limit};
   }
 
   // Visits lines `first`, `first + step`, ...

@@ -36,7 +36,7 @@ class Assembler:
 
     def __init__(self, rows: ArrayLike, cols: ArrayLike, shape: Shape) -> None:
         shape = _arguments.matrix_shape(shape)
-        rows, cols = _broadcast(_indices(rows, "rows", shape[0]), _indices(cols, "cols", shape[1]))
+        rows, cols = _triplet_indices(rows, cols, shape)
         self._values_shape = rows.shape
         with jax.ensure_compile_time_eval():
             matrix, owners = _find_slots(rows.ravel(), cols.ravel(), shape)
@@ -113,25 +113,28 @@ def _unless_floating(leaf: Array) -> Array | None:
     return leaf if leaf.dtype == np.int32 else None
 
 
-def _indices(value: Any, name: str, size: int) -> np.ndarray:
+def _indices(value: Any, name: str) -> np.ndarray:
     if _arguments.is_traced(value):
         raise TypeError(f"{name} cannot be traced; make the Assembler outside the transformation")
     array = _arguments.host_array(value, name, ndim=np.ndim(value))
     _arguments.check_integers(array, name)
-    _arguments.check_range(array, name, -1, size)
-    return array.astype(np.int32, copy=False)
+    return array
 
 
-def _broadcast(rows: np.ndarray, cols: np.ndarray) -> tuple[np.ndarray, ...]:
+def _triplet_indices(rows: Any, cols: Any, shape: Shape) -> tuple[np.ndarray, ...]:
+    """Checked, in int32, and broadcast."""
+    rows, cols = _indices(rows, "rows"), _indices(cols, "cols")
     try:
-        shape = np.broadcast_shapes(rows.shape, cols.shape)
+        common = np.broadcast_shapes(rows.shape, cols.shape)
     except ValueError:
         raise ValueError(
             f"rows and cols must broadcast against each other, got shapes {rows.shape} and "
             f"{cols.shape}; for elements, pass dofs[:, :, None] and dofs[:, None, :]"
         ) from None
-    _arguments.check_count(math.prod(shape), "rows and cols", "triplets")
-    return np.broadcast_arrays(rows, cols)
+    _arguments.check_count(math.prod(common), "rows and cols", "triplets")
+    _arguments.check_range(rows, "rows", -1, shape[0])
+    _arguments.check_range(cols, "cols", -1, shape[1])
+    return np.broadcast_arrays(rows.astype(np.int32, copy=False), cols.astype(np.int32, copy=False))
 
 
 def _find_slots(rows: np.ndarray, cols: np.ndarray, shape: Shape) -> tuple[HELL, np.ndarray]:

@@ -3,18 +3,16 @@
 An operand is masked before it meets another, so that NaN in its padding reaches no gradient.
 """
 
-import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jax_spgpu import _arguments, _dtypes
 from jax_spgpu._primitives.base import whole
-from jax_spgpu._primitives.bilinear import sample
+from jax_spgpu._primitives.spreading import spread
 from jax_spgpu._storage import Storage, compiled
 
 Operation = Callable[[Any, Any], Array]
@@ -33,23 +31,18 @@ def scale(A: Storage, rows: Array | None, cols: Array | None) -> Array:
     given = [factors for factors in (rows, cols) if factors is not None]
     dtype = _dtypes.supported(jnp.result_type(A.packed, *given), "the scaled matrix")
     wide = _dtypes.accumulator(dtype)
-    scaled = dataclasses.replace(A, packed=A.packed.astype(wide))
+    stored = A._locate(1) != -1
+    packed = jnp.where(stored, A.packed, 0).astype(wide)
     # One side at a time: the product of the two factors could overflow where no entry does.
-    for left, right in ((rows, None), (None, cols)):
-        if left is not None or right is not None:
-            packed = combine(scaled, jnp.multiply, outer(A, left, right, wide))
-            scaled = dataclasses.replace(A, packed=packed)
-    return jnp.where(A._locate(1) != -1, scaled.packed, 0).astype(dtype)
+    for axis, factors in enumerate((rows, cols)):
+        if factors is not None:
+            packed *= at_entries(A, factors.astype(wide), axis)
+    return jnp.where(stored, packed, 0).astype(dtype)
 
 
-def outer(A: Storage, rows: Array | None, cols: Array | None, dtype: Any) -> Array:
-    """`rows[i] * cols[j]` in the slot of each entry (i, j), where None stands for ones.
-
-    A gather would do, but its derivative is a scatter, whose sums have no fixed order.
-    """
-    pairs = zip((cols, rows) if A.transposed else (rows, cols), A.layout.shape, strict=True)
-    u, v = (jnp.ones(n, dtype) if given is None else given.astype(dtype) for given, n in pairs)
-    return sample(u, v, A.pattern, layout=A.layout, summed=(), dtype=dtype)
+def at_entries(A: Storage, vector: Array, axis: int = 0) -> Array:
+    """`vector[i]` in the slot of each entry (i, j), or for axis 1 `vector[j]`."""
+    return spread(vector, A.pattern, layout=A.layout, axis=axis ^ A.transposed)
 
 
 def diagonal_slots(A: Storage) -> Array:
@@ -79,11 +72,5 @@ def set_diagonal(A: Storage, d: Any) -> Array:
     dtype = _dtypes.supported(jnp.result_type(A.packed, d), "the matrix with diagonal d")
     d = whole(jnp.asarray(d)).astype(dtype)
     if d.ndim:
-        d = _spread_exactly(A, jnp.pad(d, (0, A.shape[0] - len(d))))
+        d = at_entries(A, jnp.pad(d, (0, A.shape[0] - len(d))))
     return jnp.where(on_diagonal, d, jnp.where(A._locate(1) != -1, A.packed.astype(dtype), 0))
-
-
-def _spread_exactly(A: Storage, rows: Array) -> Array:
-    if _dtypes.is_complex(rows.dtype):  # a complex product with 1 would turn Inf into NaN
-        return jax.lax.complex(_spread_exactly(A, rows.real), _spread_exactly(A, rows.imag))
-    return outer(A, rows, None, rows.dtype)

@@ -115,6 +115,4 @@ def _sample(A: Matrix, u: Array, v: Array) -> Array:
 
 def check_matrix(A: Any) -> None:
     if not isinstance(A, Matrix):
-        cure = "a sharded one has only its own methods, the solvers and jacobi"
-        cure = cure if hasattr(A, "padded_shape") else "convert it with hell(A)"
-        raise TypeError(f"A must be HELL or ELL, got {type(A).__name__}; {cure}")
+        raise TypeError(f"A must be HELL or ELL, got {type(A).__name__}; convert it with hell(A)")

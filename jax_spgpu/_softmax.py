@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jax_spgpu import _dtypes
-from jax_spgpu._entrywise import outer
+from jax_spgpu._entrywise import at_entries
 from jax_spgpu._from_rows import merge_duplicates
 from jax_spgpu._multiply import multiply
 from jax_spgpu._primitives.base import whole
@@ -35,17 +35,14 @@ def _probabilities(A: Storage) -> Array:
     columns = A._locate(1)
     rows = columns if A.transposed else jnp.where(columns == -1, -1, A._locate(0))
 
-    def of_row(vector: Array) -> Array:
-        return vector.at[rows].get(mode="clip", wrap_negative_indices=False)
-
     # A maximum, unlike a sum, is the same in any order. Starting from a finite one gives zeros
     # for a row of -inf.
     peaks = jnp.full(A.shape[0], jnp.finfo(A.dtype).min, A.dtype)
     peaks = peaks.at[rows].max(A.packed, mode="drop", wrap_negative_indices=False)
-    weights = jnp.exp(A.packed - of_row(peaks))
+    weights = jnp.exp(A.packed - at_entries(A, peaks))
     # The peak itself adds 1, so the bound changes only a row with nothing to weigh.
     totals = jnp.maximum(_row_sums(A, weights), 1)
-    return jnp.where(rows == -1, 0, weights / of_row(totals))
+    return jnp.where(rows == -1, 0, weights / at_entries(A, totals))
 
 
 # dp = p (t - sum over the row of p t)
@@ -55,7 +52,7 @@ def _probabilities_jvp(primals: tuple[Storage], tangents: tuple[Storage]) -> tup
     # Where p is zero, as in the padding, so is every derivative, even of NaN.
     counts = p != 0
     weighted = p * jnp.where(counts, tangents[0].packed, 0)
-    return p, jnp.where(counts, weighted - p * outer(A, _row_sums(A, weighted), None, p.dtype), 0)
+    return p, jnp.where(counts, weighted - p * at_entries(A, _row_sums(A, weighted)), 0)
 
 
 def _row_sums(A: Storage, packed: Array) -> Array:

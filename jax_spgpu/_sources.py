@@ -12,7 +12,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from jax_spgpu import _arguments, _dtypes
-from jax_spgpu._matrix import Matrix
 from jax_spgpu._native import MAX_COUNT
 
 Shape = tuple[int, int]
@@ -30,7 +29,7 @@ class Csr(NamedTuple):
 def to_csr(source: Any, shape: Any, dtype: Any) -> Csr:
     if shape is not None:
         shape = _arguments.matrix_shape(shape)
-    if isinstance(source, Matrix):
+    if hasattr(source, "to_scipy"):  # one of ours
         dtype = source.dtype if dtype is None else dtype
         source = source.to_scipy()
 

@@ -14,7 +14,7 @@ def code_of(name):
     return "\n".join(re.findall(r"```python\n(.*?)```", PAGES[name].read_text(), re.DOTALL))
 
 
-@pytest.mark.parametrize("name", filter(code_of, PAGES))
+@pytest.mark.parametrize("name", [name for name in PAGES if code_of(name)])
 def test_the_code_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code_of(name), {})

@@ -86,10 +86,10 @@ def test_a_stack_of_patterns_is_one_batch(solver, rng):
 def test_gmres_in_bursts_ends_on_the_same_step(depth, limit, tolerance, outliers, rng):
     a = np.r_[np.linspace(1, 3, 58) + 1j, outliers, 2 * outliers]
     b = rng.standard_normal(60) + 0j
-    cycle = partial(_gmres._cycle, lambda v, factor: factor * a * v, depth)
+    cycle = partial(_gmres._cycle, lambda v, factor: factor * a * v, depth=depth)
     arguments = b / np.linalg.norm(b), tolerance, limit
-    x, steps = jax.jit(partial(cycle, _gmres._fusible_gemv, 5))(*arguments)
-    expected, expected_steps = jax.jit(partial(cycle, spgpu.gemv, 1))(*arguments)
+    x, steps = jax.jit(partial(cycle, times=_gmres._fusible_gemv, burst=5))(*arguments)
+    expected, expected_steps = jax.jit(partial(cycle, times=spgpu.gemv))(*arguments)
     assert steps == expected_steps
     assert_close(x, expected, 1e-9)
 

@@ -91,6 +91,13 @@ def test_the_benchmark_of_shards_writes_a_table(tmp_path):
     assert "| mine |" in (tmp_path / "shards.md").read_text()
 
 
+def test_the_benchmark_of_corners_checks_and_times_every_function(tmp_path):
+    options = ["--interfaces", "jit", "--out", tmp_path]
+    done = python("-m", "benchmarks.corners", "arrow_100", *options)
+    assert done.returncode == 0, done.stderr
+    assert "| softmax |" in (tmp_path / "corners.md").read_text()
+
+
 def test_the_benchmark_of_gemv_writes_a_table(tmp_path):
     done = python("-m", "benchmarks.gemv", "--megabytes=1", "--dtypes=float32", "--out", tmp_path)
     assert done.returncode == 0, done.stderr

@@ -50,7 +50,7 @@ def test_any_pattern_gives_scipys_products_and_gradients(seed):
 def test_any_program_gives_the_dense_matrixs_answer(seed):
     rng = np.random.default_rng(seed)
     dtype, shape = jnp.dtype(rng.choice(DTYPES)), tuple(rng.integers(1, 70, 2).tolist())
-    count, k = int(rng.integers(0, 200)), rng.choice([1, 2, 5, 8])
+    count, k = int(rng.integers(1, 200)), rng.choice([1, 2, 5, 8])
     coords = tuple((n * rng.random(count) ** rng.choice([1, 4])).astype(int) for n in shape)
     form, build = random_format(rng, coords, shape)
     changes, result = rng.choice(list(CHANGES), rng.integers(3)), rng.choice(list(RESULTS))

@@ -134,6 +134,12 @@ def test_columns_split_over_another_axis(axis_type, rng):
         assert axis_type == AxisType.Auto or (S @ padded).sharding.spec == P("rows", "batch")
 
 
+def test_a_matrix_moves_to_another_mesh_or_to_one_device(mesh):
+    S = spgpu.shard(spgpu.shard(CSR, mesh, "rows"), make_mesh(3), "rows")
+    with jax.set_mesh(None):
+        assert_equal(spgpu.hell(S).values, CSR.data)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_types_are_those_of_an_unsharded_product(dtype, rng):
     csr, x = example("dense", dtype), random(rng, 100, dtype) * jnp.dtype(dtype).type(3)
@@ -173,7 +179,7 @@ def test_a_function_is_asked_for_each_block_once():
 def in_shard_map(S):
     return jax.shard_map(
         lambda x: S @ x, mesh=S.plan.axis.mesh, in_specs=P("rows"), out_specs=P("rows")
-    )(np.ones(4 * 48))
+    )(np.ones(48))
 
 
 def mixed(rows):
@@ -187,8 +193,16 @@ MISTAKES = [
     (ValueError, "like S.values", lambda S: S.with_values(np.ones(3))),
     (ValueError, "S.with_values", lambda S: S.T.values),
     (ValueError, "shard_map", in_shard_map),
+    (ValueError, "stack", lambda S: jax.vmap(S.with_values)(np.ones((4, S.nnz))) @ np.ones(48)),
+    (
+        ValueError,
+        "gradient",
+        lambda S: jax.grad(lambda S: S.values.sum(), allow_int=True)(S).values,
+    ),
+    (ValueError, "outside", lambda _: jax.jit(lambda: spgpu.shard(CSR, make_mesh(4), "rows"))()),
+    (ValueError, "scalar", lambda S: S @ 2.0),
     (TypeError, "S.to_scipy", pickle.dumps),
-    (TypeError, "sharded", lambda S: spgpu.sddmm(S, np.ones(76), np.ones(48))),
+    (TypeError, "got Sharded", lambda S: spgpu.sddmm(S, np.ones(76), np.ones(48))),
     (TypeError, "mesh", lambda _: spgpu.shard(CSR, jax.devices(), "rows")),
     (ValueError, "axis_name", lambda _: spgpu.shard(CSR, make_mesh(4), "x")),
     (ValueError, "shape", lambda _: spgpu.shard(mixed, make_mesh(4), "rows")),

@@ -53,6 +53,7 @@ def test_an_all_gather_serves_only_where_every_element_moves():
 
     assert moved(np.ones((8, 8))) == [("all-gather", 8)]
     assert moved(np.tile([1.0, 0], (8, 4))) == [("collective-permute", 1)] * 3
+    assert ("all-gather", 8) not in moved(np.eye(8) + np.eye(8)[:1])
     assert moved(np.kron(np.eye(4), np.ones((2, 2)))) == []
 
 

@@ -70,6 +70,18 @@ def test_functions_of_sharded_matrices(solver, mesh, rng):
         assert_close(S.unpad(x), spsolve(csr, b), 1e-9)
 
 
+@pytest.mark.parametrize("rows_type", [AxisType.Auto, AxisType.Explicit])
+def test_columns_split_over_another_axis_stay_split(solver, rows_type, rng):
+    types = rows_type, AxisType.Explicit
+    csr, B = poisson(5), rng.standard_normal((25, 4))
+    mesh = jax.make_mesh((2, 2), ("rows", "batch"), types, devices=jax.devices("cpu"))
+    with jax.set_mesh(mesh):
+        S = spgpu.shard(csr, mesh, "rows")
+        X, _ = solver(S, jax.device_put(S.pad(B), jax.P("rows", "batch")), rtol=1e-12)
+        assert X.sharding.spec == jax.P("rows", "batch")
+        assert_close(S.unpad(X), spsolve(csr, B), 1e-9)
+
+
 def test_second_derivatives(mesh, rng):
     csr, b = dominant(grid(3)[:7, :7]), rng.standard_normal(7)
     S, to_dense = spgpu.shard(csr, mesh, "rows"), densifier(csr)
@@ -91,5 +103,5 @@ def test_failures_and_mistakes():
         cg(S, np.ones(25))
     with pytest.raises(ValueError, match="square"):
         cg(spgpu.shard(np.ones((7, 8)), make_mesh(4), "rows"), np.ones(8))
-    with pytest.raises(TypeError, match="sharded"):
+    with pytest.raises(TypeError, match="got Sharded"):
         amg(S)

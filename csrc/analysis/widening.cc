@@ -46,19 +46,22 @@ Array<u32> widen(const u32* words, const Sizes& from, const Sizes& to) {
   copy(&Sections::map, from.map_lines * kLanes);
   copy(&Sections::blocks, from.index_units * kIndexUnit / 4);
 
-  // Spare pieces follow the pattern's own, and the other spare hacks come last.
+  // The hacks are: its own pieces, spare pieces, its other hacks, and spare ones for the new lines.
   const Hell<false> view(from, words, 0);
-  const u32 spare_pieces = to.pieces - from.pieces, own_end = from.hacks + spare_pieces;
+  const u64 pieces = to.pieces, spare_pieces = pieces - view.pieces;
+  const u64 own_end = view.hacks + spare_pieces;
   auto* headers = reinterpret_cast<HackHeader*>(out);
   for (u64 h = 0; h <= u64(to.hacks); ++h) {
-    const u32 own =
-        h < view.pieces ? h : lesser(std::max<u32>(h, to.pieces), own_end) - spare_pieces;
-    const bool is_spare = h >= own_end || (h >= view.pieces && h < u64(to.pieces));
+    const bool is_spare = h >= own_end || (h >= view.pieces && h < pieces);
+    // For a spare hack, the next of its own, or the header that ends them.
+    const u32 own = h < view.pieces ? h : std::clamp(h, pieces, own_end) - spare_pieces;
     headers[h] = *view.header(own);
     if (is_spare) {
-      const u64 line = headers[h].first_line + (h - lesser<u64>(h, own_end)) * to.depth;
-      // With a base past the last column, no offset is an entry.
-      headers[h] = {u32(lesser<u64>(line, to.slots / kLanes)), 0, u32(to.columns), 1};
+      const u64 line = headers[h].first_line + (h - lesser(h, own_end)) * to.depth;
+      headers[h] = {.first_line = u32(lesser<u64>(line, to.slots / kLanes)),
+                    .form = 0,
+                    .base = u32(to.columns),  // so no offset is an entry
+                    .leaders = 1};
     }
     if (h == u64(to.hacks)) break;
     for (u32 seat = 0; seat < kLanes; ++seat) {

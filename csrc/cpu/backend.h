@@ -4,6 +4,7 @@
 #include <functional>
 #include <initializer_list>
 
+#include "cpu/locate.h"
 #include "cpu/multiply_block.h"
 #include "cpu/multiply_vector.h"
 #include "cpu/sample.h"
@@ -42,6 +43,14 @@ class Cpu {
           Lane(view, h, hack, lane).walk(0, 1, [&](Slot slot) { local(member, slot); });
         }
       }
+    });
+  }
+
+  template <class View>
+  void for_each_slot(const View& views, i64 members, i64, const Locate& locate) const {
+    prefer_huge_pages(locate.out, members, views.slots);
+    parallel_for(members, views.hacks, views.slots, [&](i64 member, i64 begin, i64 end) {
+      locate_hacks(views.member(member), begin, end, locate.axis, locate.out[member]);
     });
   }
 

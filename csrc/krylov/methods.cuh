@@ -1,4 +1,4 @@
-// CG and BiCGSTAB from a zero start. jax_spgpu/linalg has the same recurrences in plain terms.
+// CG and BiCGSTAB from a zero start. jax_spgpu/linalg has their textbook forms.
 #pragma once
 
 #include <cuda/std/limits>

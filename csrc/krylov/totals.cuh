@@ -62,7 +62,7 @@ class Totals {
   // Every warp gets the result, or with `first_only` the first.
   template <int Width>
   __device__ __forceinline__ Real over_block(Real sum, bool first_only = false) {
-    __shared__ Real warp_sums[2][kMostSums * kLanes];
+    __shared__ Real warp_sums[2][Width * kLanes];
     Real* cells = warp_sums[block_round_ = !block_round_];
     const u32 lane = threadIdx.x % kLanes;
     sum = over_warp<Width>(sum);

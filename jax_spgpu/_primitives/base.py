@@ -56,19 +56,23 @@ def define_linear(
     """
     primitive = define(name, result, call)
 
-    def jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Array, Array]:
-        tangent = bind(primitive, ad.instantiate_zeros(tangents[0]), *primals[1:], **params)
-        return primitive.bind(*primals, **params), tangent
-
     def transpose(ct: Any, elements: Any, *integers: Array, **params: Any) -> list[Any]:
         if isinstance(ct, ad.Zero):
             return [None] * (1 + len(integers))
         back = bind(primitive, ct, *integers, **params | {flag: not params[flag]})
         return [conform(back, elements.aval), *[None] * len(integers)]
 
-    ad.primitive_jvps[primitive] = jvp
+    ad.primitive_jvps[primitive] = linear_jvp(primitive)
     ad.primitive_transposes[primitive] = transpose
     return primitive
+
+
+def linear_jvp(primitive: Primitive) -> Callable[..., tuple[Array, Array]]:
+    def jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Array, Array]:
+        tangent = bind(primitive, ad.instantiate_zeros(tangents[0]), *primals[1:], **params)
+        return primitive.bind(*primals, **params), tangent
+
+    return jvp
 
 
 def bind(primitive: Primitive, *operands: Array, **params: Any) -> Any:

@@ -52,7 +52,7 @@ def _locate_result(words: Any, *, layout: Layout, axis: int) -> tuple[int, np.dt
     return layout.slots, words.dtype
 
 
-def _call_locate(words: Array, *, layout: Layout, axis: int) -> Array:
+def call_locate(words: Array, *, layout: Layout, axis: int) -> Array:
     folding = Folding([words])
     out = jax.ffi.ffi_call("spgpu_locate", folding.result(words.dtype, layout.slots))(
         folding.flat(words), layout=layout_attribute(layout.walks[0]), axis=np.int64(axis)
@@ -60,5 +60,5 @@ def _call_locate(words: Array, *, layout: Layout, axis: int) -> Array:
     return folding.unfold_flat(out)
 
 
-_locate_p = define("spgpu_locate", _locate_result, _call_locate)
+_locate_p = define("spgpu_locate", _locate_result, call_locate)
 ad.defjvp(_locate_p, None)

@@ -1,8 +1,10 @@
 """From a source on the host to a sharded matrix. Each process works on its own shards alone."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
@@ -29,8 +31,8 @@ def shard(
 ) -> Sharded:
     """Splits the rows of a matrix into equal blocks over one axis of a mesh.
 
-    Each block goes from the host straight to its devices. With several processes, all must call
-    this together.
+    Each block goes from the host straight to its devices. Call this outside `jit`, and with
+    several processes, in all of them together.
 
     Args:
         A: Anything that `hell` takes. Or a function, so that no host needs the whole matrix: it
@@ -44,18 +46,21 @@ def shard(
     if not isinstance(mesh, Mesh):
         raise TypeError(f"mesh must be a jax.sharding.Mesh, got {type(mesh).__name__}")
     _arguments.check_choice(axis_name, "axis_name", mesh.axis_names)
-    if not callable(A):
+    if callable(A) and not hasattr(A, "shape"):
+        shape = _arguments.matrix_shape(shape)
+        read = partial(_read_rows, A, shape[1], dtype)
+    else:
         whole = to_csr(A, shape, dtype)
-        return _build(Axis(mesh, axis_name), whole.shape, lambda rows: _rows_of(whole, rows))
-    size = _arguments.matrix_shape(shape)
+        shape, read = whole.shape, partial(_rows_of, whole)
+    with jax.set_mesh(mesh):
+        return _build(Axis(mesh, axis_name), shape, read)
 
-    def read(rows: slice) -> Csr:
-        block, wanted = A(rows), (rows.stop - rows.start, size[1])
-        if getattr(block, "shape", wanted) != wanted:
-            raise ValueError(f"A must return shape {wanted} for {rows}, got {block.shape}")
-        return to_csr(block, wanted, dtype)
 
-    return _build(Axis(mesh, axis_name), size, read)
+def _read_rows(function: Callable[[slice], Any], columns: int, dtype: Any, rows: slice) -> Csr:
+    block, wanted = function(rows), (rows.stop - rows.start, columns)
+    if getattr(block, "shape", wanted) != wanted:
+        raise ValueError(f"A must return shape {wanted} for {rows}, got {block.shape}")
+    return to_csr(block, wanted, dtype)
 
 
 def _rows_of(csr: Csr, rows: slice) -> Csr:
@@ -75,7 +80,7 @@ def _build(axis: Axis, shape: tuple[int, int], read: Callable[[slice], Csr]) -> 
 
     counts = axis.share({i: (len(locals_[i].values), len(positions[i])) for i in locals_})
     entries = counts.sum(1, dtype=np.int64)
-    value_rounds, spans = planning.plan_values(entries)
+    value_rounds, spans = planning.plan_values(axis, entries)
     halo = None
     halo_rounds: tuple[Round, ...] | None = ()
     if most_outer := int(counts[:, 1].max()):
@@ -98,7 +103,7 @@ def _build(axis: Axis, shape: tuple[int, int], read: Callable[[slice], Csr]) -> 
         halo_rounds,
         value_rounds,
     )
-    return Sharded(_alike(axis, locals_), halo, axis.join({i: spans[i] for i in locals_}), plan)
+    return Sharded(_alike(axis, locals_), halo, spans, plan)
 
 
 def _separate(block: Csr, first: int, shape: tuple[int, int]) -> tuple[Csr, Csr, np.ndarray]:

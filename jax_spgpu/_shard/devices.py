@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -51,6 +52,7 @@ class Axis(NamedTuple):
 
     def _place(self, array: Array, dimension: int, name: str | None) -> Array:
         """The other dimensions stay split over other axes."""
+        self.check_context()
         if self.name in self.mesh.explicit_axes:
             return jax.reshard(array, self._sharding(self._spec_with(array, dimension, name)))
         free = PartitionSpec.UNCONSTRAINED if self.mesh.size > self.size else None
@@ -76,21 +78,34 @@ class Axis(NamedTuple):
 
         The results are split like the first array. `shared` are further arguments, left whole.
         """
-        if self.name in jax.sharding.get_abstract_mesh().manual_axes:
-            raise ValueError(
-                f"a sharded matrix cannot be used in a shard_map over {self.name!r}, as it runs "
-                "its own; use it outside"
-            )
+        self.check_context()
+        for leaf in jax.tree.leaves(tree):
+            if jnp.ndim(leaf) != 1 or not jnp.issubdtype(leaf.dtype, jnp.number):
+                raise ValueError(
+                    "this is a stack of sharded matrices, such as jax.vmap returns, or a gradient "
+                    "of one; map over S.values, or differentiate in them, and call with_values"
+                )
         arrays = tuple(self.split(array, dimension) for array in arrays)
         specs = [self._spec_with(array, dimension, self.name) for array in arrays]
+        # Under vmap, an explicit axis that splits the batch is hidden and cannot be named. No
+        # names mean all.
+        named = {self.name, *jax.tree.leaves([list(spec) for spec in specs])}
         mapped = jax.shard_map(
             function,
             mesh=self.mesh,
-            axis_names={self.name, *self.mesh.explicit_axes},
+            axis_names=named if self.mesh.auto_axes else set(),
             in_specs=(self.spec(), *specs, *[PartitionSpec()] * len(shared)),
             out_specs=specs[0] if specs else self.spec(),
         )
         return mapped(tree, *arrays, *shared)
+
+    def check_context(self) -> None:
+        """JAX cannot differentiate one `shard_map` inside another."""
+        if jax.sharding.get_abstract_mesh().manual_axes:
+            raise ValueError(
+                "a sharded matrix cannot be used in a shard_map, as it runs its own; use it "
+                "outside, and split any batch over an explicit axis"
+            )
 
     def _sharding(self, spec: PartitionSpec | None = None) -> NamedSharding:
         return NamedSharding(self.mesh, self.spec() if spec is None else spec)

@@ -16,7 +16,7 @@ from jax_spgpu._hell import HELL
 from jax_spgpu._shard.padding import part_length
 from jax_spgpu._shard.product import receive
 from jax_spgpu._shard.rounds import Round
-from jax_spgpu._shard.storage import LISTED, Shards, take
+from jax_spgpu._shard.storage import LISTED, Shards, fillers, take
 
 
 def values(S: Shards) -> Array:
@@ -80,17 +80,18 @@ def _pool_sizes(S: Shards) -> list[int]:
 
 def _stretches(S: Shards) -> Iterator[tuple[Round, Array]]:
     """Each round, with the places in this device's part that another shard's entries have."""
-    for round, (_, (start, count)) in zip(S.plan.value_rounds, S.spans[1:], strict=True):
+    spans = zip(S.spans.held_start[1:], S.spans.held_count[1:], strict=True)
+    for round, (start, count) in zip(S.plan.value_rounds, spans, strict=True):
         ranks = jnp.arange(round.size, dtype=start.dtype)
-        yield round, jnp.where(ranks < count, start + ranks, -1 - ranks)
+        yield round, jnp.where(ranks < count, start + ranks, fillers(round.size))
 
 
 def _places(S: Shards) -> Iterator[Array]:
     """Of each matrix's entries in the pool."""
-    firsts = S.spans[0, 1, 0], *itertools.accumulate(_pool_sizes(S)[:-1])
+    firsts = S.spans.held_start[0], *itertools.accumulate(_pool_sizes(S)[:-1])
     for positions in _positions(S):
-        places = -1 - jnp.arange(len(positions), dtype=positions.dtype)
-        for first, ((start, count), _) in zip(firsts, S.spans, strict=True):
+        places = fillers(len(positions))
+        for first, start, count in zip(firsts, S.spans.own_start, S.spans.own_count, strict=True):
             ranks = positions - start
             places = jnp.where((ranks >= 0) & (ranks < count), first + ranks, places)
         yield places

@@ -96,9 +96,12 @@ class Sharded(Shards):
 
     @partial(compiled, static_argnames="from_left")
     def _multiply(self, x: Array, from_left: bool) -> Array:
+        self.plan.axis.check_context()
+        if x.ndim == 0:
+            raise ValueError("x must be a vector or a block; for a scalar c, write c * S")
         dimension = x.ndim - 1 if from_left or x.ndim == 1 else x.ndim - 2
         length = self.padded_shape[not from_left]
-        if x.ndim == 0 or x.shape[dimension] != length:
+        if x.shape[dimension] != length:
             raise ValueError(
                 f"x must have length {length} along axis {dimension} to multiply a sharded matrix "
                 f"of shape {self.shape}, got shape {x.shape}; S.pad(x) adds the padding"

@@ -41,8 +41,10 @@ def resized(axis: Axis, x: Any, dimension: int, old: Sequence[int], new: Sequenc
         )
     length = new[old.index(x.shape[dimension])]
     on_mesh = _arguments.is_traced(x) or isinstance(getattr(x, "sharding", None), NamedSharding)
-    if on_mesh or length < x.shape[dimension]:
+    if on_mesh:
         return _resized(x, axis, dimension, length)
+    if length < x.shape[dimension]:
+        return jax.lax.slice_in_dim(jnp.asarray(x), 0, length, axis=dimension)
     # From the host, each device gets only its part.
     padded = np.pad(np.asarray(x), _widths(x, dimension, length))
     with jax.ensure_compile_time_eval():

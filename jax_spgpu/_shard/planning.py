@@ -9,8 +9,8 @@ from jax import Array
 
 from jax_spgpu._shard.devices import Axis
 from jax_spgpu._shard.padding import part_length
-from jax_spgpu._shard.rounds import Round, plan_rounds
-from jax_spgpu._shard.storage import with_fillers
+from jax_spgpu._shard.rounds import Round, plan_rounds, with_stretches
+from jax_spgpu._shard.storage import Spans, fillers, with_fillers
 from jax_spgpu._sources import Csr
 
 
@@ -25,22 +25,21 @@ def plan_halo(
     needed = {i: np.unique(csr.indices) for i, csr in outers.items()}
     bounds = {i: np.searchsorted(needed[i], width * np.arange(axis.size + 1)) for i in outers}
     rounds = plan_rounds(axis.share({i: np.diff(bounds[i]) for i in outers}).T)
-    if sum(round.size for round in rounds) >= (axis.size - 1) * width:
+    if sum(r.size * len(r.pairs) for r in rounds) >= axis.size * (axis.size - 1) * width:
         nothing = axis.join({i: with_fillers(np.arange(0), 1) for i in outers})
         return None, nothing, {i: _with_columns(outers[i], axis.size * width) for i in outers}
 
     requests, renumbered = {}, {}
     for i, csr in outers.items():
-        places, lists, start = np.empty(len(needed[i]), np.int32), [], 0
-        for round in rounds:
+        places, lists = np.empty(len(needed[i]), np.int32), []
+        for round, stretch in with_stretches(rounds):
             sender = round.senders().get(i, i)  # of which it needs nothing
             first, end = bounds[i][sender : sender + 2]
-            places[first:end] = start + np.arange(end - first)
+            places[first:end] = stretch.start + np.arange(end - first)
             lists.append(with_fillers(needed[i][first:end] - sender * width, round.size))
-            start += round.size
         requests[i] = np.concatenate(lists)
         indices = places[np.searchsorted(needed[i], csr.indices)]
-        renumbered[i] = _with_columns(csr._replace(indices=indices), start)
+        renumbered[i] = _with_columns(csr._replace(indices=indices), len(requests[i]))
     return rounds, _deliver(axis, rounds, axis.join(requests)), renumbered
 
 
@@ -52,20 +51,18 @@ def _deliver(axis: Axis, rounds: tuple[Round, ...], requests: Array) -> Array:
     """Takes each list of wanted elements to the shard that has them."""
 
     def deliver(requests: Array) -> Array:
-        lists, start = [], 0
-        for round in rounds:
-            fillers = -1 - jnp.arange(round.size, dtype=requests.dtype)
-            # A shard that is asked for nothing gets zeros.
-            message = requests[start : start + round.size] ^ fillers
-            lists.append(round.reversed().send(message, axis.name) ^ fillers)
-            start += round.size
+        lists = []
+        for round, stretch in with_stretches(rounds):
+            # A shard that is asked for nothing gets zeros, which the second XOR turns into fillers.
+            message = requests[stretch] ^ fillers(round.size)
+            lists.append(round.reversed().send(message, axis.name) ^ fillers(round.size))
         return jnp.concatenate(lists)
 
     return jax.jit(lambda requests: axis.map(deliver, requests))(requests)
 
 
-def plan_values(entries: np.ndarray) -> tuple[tuple[Round, ...], np.ndarray]:
-    """From shards with these numbers of entries to equal parts. Also gives every `spans`."""
+def plan_values(axis: Axis, entries: np.ndarray) -> tuple[tuple[Round, ...], Spans]:
+    """From shards with these numbers of entries to equal parts."""
     shards, ends = len(entries), np.cumsum(entries)
     starts, part = ends - entries, part_length(ends[-1], shards)
     part_starts = part * np.arange(shards)
@@ -73,11 +70,11 @@ def plan_values(entries: np.ndarray) -> tuple[tuple[Round, ...], np.ndarray]:
     counts = np.maximum(np.minimum.outer(ends, part_starts + part) - firsts, 0)
     rounds = plan_rounds(counts - np.diag(counts.diagonal()))
     staying = [(i, i) for i in range(shards)]
-    spans = np.zeros((shards, 1 + len(rounds), 2, 2), np.int32)
+    spans = Spans(*np.zeros((4, shards, 1 + len(rounds)), np.int32))
     for index, pairs in enumerate([staying, *(round.pairs for round in rounds)]):
-        for sender, receiver in pairs:
-            if count := counts[sender, receiver]:
-                first = firsts[sender, receiver]
-                spans[sender, index, 0] = first - starts[sender], count
-                spans[receiver, index, 1] = first - part_starts[receiver], count
-    return rounds, spans
+        for owner, holder in pairs:
+            if count := counts[owner, holder]:
+                spans.own_start[owner, index] = firsts[owner, holder] - starts[owner]
+                spans.held_start[holder, index] = firsts[owner, holder] - part_starts[holder]
+                spans.own_count[owner, index] = spans.held_count[holder, index] = count
+    return rounds, Spans(*(axis.join(dict(enumerate(table))) for table in spans))

@@ -9,20 +9,21 @@ from jax import Array
 
 from jax_spgpu import _dtypes
 from jax_spgpu._multiply import multiply
+from jax_spgpu._shard.rounds import with_stretches
 from jax_spgpu._shard.storage import LISTED, Shards, along, take
 
 
 def receive(S: Shards, x: Array, dimension: int = 0) -> Array:
     """The elements of other shards' `x` that the columns of the halo stand for."""
     assert S.halo
-    name, start, messages = S.plan.axis.name, 0, []
+    name = S.plan.axis.name
     if S.plan.halo_rounds is None:
         return jax.lax.all_gather(x, name, axis=dimension, tiled=True)
-    for round in S.plan.halo_rounds:
-        # One gather for all would transpose to a scatter whose sums have no fixed order.
-        message = take(x, S.halo.sent[start : start + round.size], dimension)
-        messages.append(round.send(message, name))
-        start += round.size
+    # One gather for all would transpose to a scatter whose sums have no fixed order.
+    messages = [
+        round.send(take(x, S.halo.sent[stretch], dimension), name)
+        for round, stretch in with_stretches(S.plan.halo_rounds)
+    ]
     return jnp.concatenate(messages, dimension)
 
 

@@ -1,5 +1,7 @@
 """Sorts the messages between shards into rounds, each of which is one `ppermute`."""
 
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -22,6 +24,12 @@ class Round(NamedTuple):
 
     def send(self, message: Array, axis_name: str) -> Array:
         return jax.lax.ppermute(message, axis_name, self.pairs)
+
+
+def with_stretches(rounds: Sequence[Round]) -> Iterator[tuple[Round, slice]]:
+    """Where each round's message lies, when all are laid end to end."""
+    for round, end in zip(rounds, itertools.accumulate(r.size for r in rounds), strict=True):
+        yield round, slice(end - round.size, end)
 
 
 def plan_rounds(counts: np.ndarray) -> tuple[Round, ...]:

@@ -7,6 +7,7 @@ shard's, and its matrices are whole HELL matrices. Lists of indices end in negat
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -27,6 +28,15 @@ class Halo(NamedTuple):
     sent: Array  # which elements of its own part of x the shard sends, round by round
 
 
+class Spans(NamedTuple):
+    """An element for the entries that stay on their device, then one for each of `value_rounds`."""
+
+    own_start: Any  # a stretch of the shard's CSR order
+    own_count: Any
+    held_start: Any  # a stretch of its device's part of `values`
+    held_count: Any
+
+
 class Plan(NamedTuple):
     axis: Axis
     shape: tuple[int, int]
@@ -40,9 +50,7 @@ class Plan(NamedTuple):
 class Shards:
     local: HELL  # the entries in the shard's own columns
     halo: Halo | None
-    # For the entries that stay, then for each of `value_rounds`: the start and the length of a
-    # stretch of the shard's CSR order, and of one of its device's part of `values`.
-    spans: Array
+    spans: Spans
     plan: Plan = dataclasses.field(metadata={"static": True})
     transposed: bool = dataclasses.field(default=False, metadata={"static": True})
 
@@ -59,8 +67,12 @@ class Shards:
         return [self.local, self.halo.matrix] if self.halo else [self.local]
 
 
+def fillers(count: int, module: Any = jnp) -> Any:
+    return -1 - module.arange(count, dtype=np.int32)
+
+
 def with_fillers(indices: np.ndarray, length: int) -> np.ndarray:
-    return np.concatenate([indices, -1 - np.arange(length - len(indices))], dtype=np.int32)
+    return np.concatenate([indices, fillers(length - len(indices), np)], dtype=np.int32)
 
 
 def along(dimension: int, indices: Array) -> tuple[slice | Array, ...]:

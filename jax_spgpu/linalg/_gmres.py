@@ -55,12 +55,12 @@ def recur(
     cheap: bool,
 ) -> Outcome:
     """If the operators are `cheap`, a few needless products cost less than the tests for them."""
-    cycle = partial(_cycle, lambda v, factor: A(M(v), factor), max(min(restart, len(b)), 1))
+    cycle = partial(_cycle, lambda v, factor: A(M(v), factor), depth=max(min(restart, len(b)), 1))
     mesh = jax.typeof(b).sharding.mesh
     may_be_split = bool(mesh.auto_axes or mesh.explicit_axes)
-    plain = partial(cycle, _fusible_gemv if may_be_split else gemv, 1)
+    plain = partial(cycle, times=_fusible_gemv if may_be_split else gemv)
     # On a GPU, short rows leave launches and the loop's tests as the main cost.
-    short = partial(cycle, _fusible_gemv, _BURST if cheap else 1)
+    short = partial(cycle, times=_fusible_gemv, burst=_BURST if cheap else 1)
 
     def continues(s: _State) -> Array:
         return s.moved & (s.residual > tolerance) & (s.iterations < limit)
@@ -89,7 +89,14 @@ def _fusible_gemv(V: Array, x: Array, trans: str = "N") -> Array:
 
 
 def _cycle(
-    A: _Scaling, depth: int, times: _Gemv, burst: int, r: Array, tolerance: Array, limit: Array
+    A: _Scaling,
+    r: Array,
+    tolerance: Array,
+    limit: Array,
+    *,
+    depth: int,
+    times: _Gemv,
+    burst: int = 1,
 ) -> tuple[Array, Array]:
     """The best answer to a unit vector within `depth` steps, and how many it took."""
 
@@ -119,7 +126,7 @@ def _cycle(
 
     columns, Q = s.pairs[:, 0], s.pairs[:, 1]
     R = jnp.matmul(Q, columns.T, precision="highest")
-    R += jnp.diag(jnp.arange(depth) >= s.steps)
+    R += jnp.diag(jnp.arange(depth) >= s.steps)  # steps not taken get no weight
     y = jax.scipy.linalg.solve_triangular(R, Q[:, 0])
     return times(s.V, jnp.pad(y, (0, spare)), trans="T"), s.steps
 

@@ -59,8 +59,8 @@ def _solve_vector(
     A, M, b, x0, rtol, atol, maxiter = typed_alike((A, M, b, x0, rtol, atol, maxiter), response)
 
     # JAX calls one function for the solution and for its derivatives, which must not inherit x0 and
-    # atol. So each unknown gets a twin, equal to the constant 1, and 0 in every derivative. A
-    # single one could not be split over devices, and XLA stores none.
+    # atol. So the system gets a second row of unknowns, which are 1, and 0 in every derivative. A
+    # whole row splits over devices as the first does, and XLA never stores it.
     def extended(unknowns: Array) -> Array:
         return jnp.stack([apply(A, unknowns[0]), unknowns[1]])
 

@@ -111,7 +111,8 @@ def _solve(
     if b.ndim not in (1, 2):
         raise ValueError(f"b must have shape (n,) or (n, k), got {b.shape}; use vmap for batches")
     _arguments.check_choice(on_failure, "on_failure", ("nan", "keep"))
-    maxiter = _number(10 * len(b) if maxiter is None else maxiter, "maxiter", jnp.integer)
+    unknowns = A.shape[0] if isinstance(A, Sparse) else len(b)  # without padding
+    maxiter = _number(10 * unknowns if maxiter is None else maxiter, "maxiter", jnp.integer)
     settings = _implicit.Settings(
         None if rtol is None else _number(rtol, "rtol"),
         _number(atol, "atol"),
