@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-import scipy.linalg
 import scipy.sparse as sp
 from jax import Array
 
@@ -124,4 +123,4 @@ def _inverse(A: sp.sparray, dtype: np.dtype) -> np.ndarray:
     """A pseudo-inverse, as the coarsest level of a Neumann problem is singular."""
     weights = abs(_nonzero_diagonal(A)) ** -0.5
     both = np.outer(weights, weights)
-    return both * scipy.linalg.pinv(both * A.toarray(), rtol=100 * np.finfo(dtype).eps)
+    return both * np.linalg.pinv(both * A.toarray(), rtol=100 * np.finfo(dtype).eps)
