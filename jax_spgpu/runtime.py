@@ -86,7 +86,10 @@ def get_limit(name: str, device: Any = None) -> int:
 
 
 def set_limit(name: str, value: int, device: Any = None) -> None:
-    """Sets one of CUDA's `LIMITS` for the whole process. CUDA may round the value."""
+    """Sets one of CUDA's `LIMITS` for the whole process. CUDA may round the value.
+
+    It may wait for the device, so call it while no other thread runs programs.
+    """
     if not isinstance(value, int | np.integer) or not 0 <= int(value) < 2**64:
         raise ValueError(f"value must be an integer in [0, 2**64), got {value!r}")
     arguments = _limit(name, device)
@@ -102,7 +105,7 @@ def release_handles() -> None:
     """Frees this package's cuBLAS handles. Programs go on running, and make new ones.
 
     It briefly opens a CUDA context of its own on each GPU, which is slow and needs some free memory
-    there. If there is none, it raises and keeps the handles.
+    there. If there is none, or in exclusive-process mode, it raises and keeps the handles.
     """
     if _native.cuda:
         _native.cuda.release_handles()

@@ -65,15 +65,15 @@ ffi::Error gemv_handler(cudaStream_t stream, ffi::AnyBuffer a, ffi::AnyBuffer x,
 
       with_routines(a.element_type(), [&]<class T, class Blas>(T, Blas one, auto gemv, auto gemm) {
         const auto blas = [&](ffi::AnyBuffer buffer, std::initializer_list<i64> core) {
-          const Batched<T> operand = members.typed<T>(buffer, core);
-          return Batched<Blas>{reinterpret_cast<Blas*>(operand.data), operand.stride};
+          return members.typed<const T>(buffer, core).template as<const Blas>();
         };
         const Blas zero{};
         const Blas* alpha = scaling.size() ? blas(operand_at(scaling, 0), {1}).data : &one;
         const Blas* beta = scaling.size() ? blas(operand_at(scaling, 1), {1}).data : &zero;
         const auto [matrix, matrix_stride] = blas(a, {inputs * outputs});
         const auto [input, input_stride] = blas(x, {vectors, inputs});
-        const auto [output, output_stride] = blas(*out, {vectors, outputs});
+        const auto [output, output_stride] =
+            members.typed<T>(*out, {vectors, outputs}).template as<Blas>();
 
         if (vectors == 1 && members.count() == 1) {
           gemv(handle, operation, row_length, transposed ? inputs : outputs, alpha, matrix,

@@ -1,6 +1,7 @@
 #include "cuda/context.h"
 
 #include <stdexcept>
+#include <string>
 
 #include "cuda/device.h"
 
@@ -10,8 +11,10 @@ namespace {
 // Linking to the driver would fail the import on machines without one.
 template <class Function>
 Function* find_in_driver(const char* name) {
-  void* function;
-  check(cudaGetDriverEntryPointByVersion(name, &function, CUDA_VERSION, cudaEnableDefault));
+  constexpr int kOldestDriver = 13000;  // it refuses a later toolkit's version
+  void* function = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &function, kOldestDriver, cudaEnableDefault));
+  if (!function) throw std::runtime_error(std::string("the CUDA driver lacks ") + name);
   return reinterpret_cast<Function*>(function);
 }
 

@@ -98,7 +98,7 @@ class Members {
   static void for_each(ffi::AnyBuffer result, size_t core_rank, Run&& run) {
     require(result.dimensions().size() > core_rank, "the result has no batch axis");
     if (result.element_count() == 0) return;
-    Members members;
+    Members members(result);
     members.batch_ = result.dimensions().first(result.dimensions().size() - core_rank);
     i64 total = 1;
     for (const i64 length : members.batch_) total *= length;
@@ -125,6 +125,7 @@ class Members {
     require(shape.size() == batch_.size() + core.size() &&
                 std::equal(core.begin(), core.end(), shape.begin() + batch_.size()),
             "an operand's shape does not fit the layout");
+    require(!std::is_const_v<T> || !overlaps_result(buffer), "an operand overlaps the result");
     i64 stride = 1, offset = 0, rest = first_;
     for (const i64 length : core) stride *= length;
     const i64 member_stride = shape[batch_.size() - 1] == 1 ? 0 : stride;
@@ -160,6 +161,15 @@ class Members {
  private:
   static constexpr i64 kMostAtOnce = 65535;  // CUDA's limit on a grid's second dimension
 
+  explicit Members(ffi::AnyBuffer result) : result_(result) {}
+
+  bool overlaps_result(ffi::AnyBuffer buffer) const {
+    const auto start = [](ffi::AnyBuffer b) { return reinterpret_cast<u64>(b.untyped_data()); };
+    return std::max(start(buffer), start(result_)) <
+           std::min(start(buffer) + buffer.size_bytes(), start(result_) + result_.size_bytes());
+  }
+
+  ffi::AnyBuffer result_;
   ffi::Span<const i64> batch_;
   i64 first_ = 0, count_ = 0;
 };

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jax_spgpu import _dtypes
-from jax_spgpu._primitives.folding import Folding, shared_axes
+from jax_spgpu._primitives.folding import Folding, handler, shared_axes
 from jax_spgpu._primitives.scaling import in_real_parts, scaled
 
 MATH_MODES = {"default": 0, "pedantic": 2, "tf32": 3}
@@ -79,7 +79,7 @@ def call_cublas(a: Array, x: Array, *scaling: Array, **params: Any) -> Array:
         # cuBLAS overwrites y, so XLA copies it anyway. NaN is dropped on the way if beta is zero.
         y = folding.block(jnp.where(scaling[1] == 0, 0, scaling[2]))
         start.append(jnp.broadcast_to(y, result.shape))
-    out, _ = jax.ffi.ffi_call(
+    out, _ = handler(
         "spgpu_gemv",
         (result, jax.ShapeDtypeStruct((_WORKSPACE_BYTES,), np.uint8)),
         input_output_aliases={4: 0} if start else None,

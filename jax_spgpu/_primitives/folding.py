@@ -1,8 +1,9 @@
-"""Folds any number of batch axes into the two kinds that a kernel knows."""
+"""Calls a handler, with any number of batch axes folded into the two kinds that it knows."""
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -69,6 +70,19 @@ class Folding:
 def shared_axes(operands: Sequence[Array]) -> list[int]:
     """The batch axes along which none of these varies."""
     return [axis for axis, size in enumerate(batch_shape(operands)) if size == 1]
+
+
+def handler(name: str, results: Any, **options: Any) -> Callable[..., Any]:
+    """`jax.ffi.ffi_call`, with results that never share memory with an operand.
+
+    Without the barrier, XLA runs `x.at[:n].set(A @ x[:n])` in place on a GPU.
+    """
+
+    def call(*operands: Array, **attributes: Any) -> Any:
+        outs = jax.ffi.ffi_call(name, results, **options)(*operands, **attributes)
+        return jax.tree.map(jax.lax.optimization_barrier, outs)
+
+    return call
 
 
 def layout_attribute(walk: Walk) -> np.ndarray:

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 from jax.interpreters import ad
 
 from jax_spgpu._layout import Layout, Pattern
 from jax_spgpu._primitives.base import bind, define, define_linear
-from jax_spgpu._primitives.folding import Folding, layout_attribute
+from jax_spgpu._primitives.folding import Folding, handler, layout_attribute
 
 
 def relayout(
@@ -35,7 +34,7 @@ def _call_relayout(
 ) -> Array:
     length, dtype = _relayout_result(elements, layout=layout, to_packed=to_packed)
     folding = Folding([elements, *pattern])
-    out = jax.ffi.ffi_call("spgpu_relayout", folding.result(dtype, length))(
+    out = handler("spgpu_relayout", folding.result(dtype, length))(
         folding.flat(pattern[direction]),
         folding.flat(elements),
         layout=layout_attribute(layout.walks[direction]),
@@ -54,7 +53,7 @@ def _locate_result(words: Any, *, layout: Layout, axis: int) -> tuple[int, np.dt
 
 def call_locate(words: Array, *, layout: Layout, axis: int) -> Array:
     folding = Folding([words])
-    out = jax.ffi.ffi_call("spgpu_locate", folding.result(words.dtype, layout.slots))(
+    out = handler("spgpu_locate", folding.result(words.dtype, layout.slots))(
         folding.flat(words), layout=layout_attribute(layout.walks[0]), axis=np.int64(axis)
     )
     return folding.unfold_flat(out)

@@ -1,12 +1,11 @@
 """The FFI calls of the sparse product and sampled product, on one device."""
 
-import jax
 import numpy as np
 from jax import Array
 
 from jax_spgpu import _dtypes
 from jax_spgpu._layout import Layout
-from jax_spgpu._primitives.folding import Folding, layout_attribute, shared_axes
+from jax_spgpu._primitives.folding import Folding, handler, layout_attribute, shared_axes
 from jax_spgpu._primitives.scaling import in_real_parts, split_operands
 
 
@@ -27,7 +26,7 @@ def call_product(
         folding.result(x.dtype, rows, folding.columns),
         folding.result(_dtypes.accumulator(x.dtype), workspace_rows, folding.columns),
     )
-    out, _ = jax.ffi.ffi_call("spgpu_product", results)(
+    out, _ = handler("spgpu_product", results)(
         folding.flat(pattern[direction]),
         folding.flat(values),
         folding.block(x),
@@ -48,7 +47,7 @@ def call_sample(
         folding.result(dtype, layout.slots),
         folding.result(v.dtype, layout.walks[0].listed_columns, folding.columns),
     )
-    out, _ = jax.ffi.ffi_call("spgpu_sample", results)(
+    out, _ = handler("spgpu_sample", results)(
         folding.flat(pattern[0]),
         folding.block(u),
         folding.block(v),

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,7 +9,7 @@ from jax import Array
 from jax_spgpu import _dtypes
 from jax_spgpu._layout import Walk
 from jax_spgpu._primitives.base import bind, define_linear
-from jax_spgpu._primitives.folding import Folding, layout_attribute
+from jax_spgpu._primitives.folding import Folding, handler, layout_attribute
 
 
 class Sums(NamedTuple):
@@ -39,7 +38,7 @@ def _call(elements: Array, words: Array, owners: Array, *, sums: Sums, transpose
         folding.result(elements.dtype, sums.length),
         folding.result(_dtypes.accumulator(elements.dtype), sums.walk.workspace_rows),
     )
-    out, _ = jax.ffi.ffi_call("spgpu_sum", results)(
+    out, _ = handler("spgpu_sum", results)(
         folding.flat(words), folding.flat(elements), layout=layout_attribute(sums.walk)
     )
     return folding.unfold_flat(out)

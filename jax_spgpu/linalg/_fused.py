@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,7 +10,7 @@ from jax_spgpu import _dtypes, _native
 from jax_spgpu._hell import HELL
 from jax_spgpu._layout import Walk
 from jax_spgpu._primitives.base import bind, define
-from jax_spgpu._primitives.folding import Folding, layout_attribute
+from jax_spgpu._primitives.folding import Folding, handler, layout_attribute
 from jax_spgpu.linalg._jacobi import Jacobi
 from jax_spgpu.linalg._operators import Operator
 from jax_spgpu.linalg._recurrence import Outcome
@@ -43,7 +42,7 @@ def _call(*operands: Array, walk: Walk, method: str) -> list[Array]:
     rows, dtype = results[0]
     workspace = _native.require_cuda().recurrence_workspace(rows, walk.workspace_rows)
     types = [folding.result(dtype, length) for length, dtype in (*results, (workspace, dtype))]
-    *outs, _ = jax.ffi.ffi_call("spgpu_recurrence", types)(
+    *outs, _ = handler("spgpu_recurrence", types)(
         *map(folding.flat, operands), layout=layout_attribute(walk), method=method
     )
     return [folding.unfold_flat(out) for out in outs]
