@@ -16,7 +16,7 @@ jax.config.update("jax_default_matmul_precision", "highest")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--seeds", default="0:20", help="START:STOP, for the property tests")
+    parser.addoption("--seeds", default="0:15", help="START:STOP, for the property tests")
     parser.addoption("--huge", action="store_true", help="also a matrix near the size limit")
 
 

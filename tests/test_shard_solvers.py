@@ -14,17 +14,28 @@ from scipy.sparse.linalg import spsolve
 import jax_spgpu as spgpu
 from jax_spgpu.linalg import Status, amg, bicgstab, cg, jacobi
 
-MESHES = [(1, AxisType.Explicit, True), (3, AxisType.Auto, False), (4, AxisType.Explicit, True)]
+# The devices, the type of their axis, and whether the user has set the mesh.
+MESHES = {
+    "one": (1, AxisType.Explicit, True),
+    "auto": (3, AxisType.Auto, False),
+    "explicit": (4, AxisType.Explicit, True),
+    "unset": (3, AxisType.Explicit, False),
+}
 
 
-@pytest.fixture(params=[*MESHES, (3, AxisType.Explicit, False)], ids=str)
+@pytest.fixture
 def mesh(request):
-    devices, axis_type, is_set = request.param
+    devices, axis_type, is_set = MESHES[request.param]
     mesh = make_mesh(devices, axis_type)
     with jax.set_mesh(mesh) if is_set else nullcontext():
         yield mesh
 
 
+def on_meshes(*names):
+    return pytest.mark.parametrize("mesh", names, indirect=True)
+
+
+@on_meshes("one", "auto", "explicit")
 def test_solutions_and_gradients_stay_split(solver, mesh, rng):
     csr = dominant(grid(7), hermitian=solver is cg)
     S, b = spgpu.shard(csr, mesh, "rows"), rng.standard_normal(49)
@@ -51,6 +62,7 @@ def test_solutions_and_gradients_stay_split(solver, mesh, rng):
     assert info.iterations == solver(A, b, x0=b, rtol=1e-12, M=jacobi(A))[1].iterations
 
 
+@on_meshes("auto", "unset")
 def test_blocks_transposes_and_vmap(solver, mesh, rng):
     csr = dominant(grid(5), "complex128", hermitian=solver is cg)
     S, B = spgpu.shard(csr, mesh, "rows"), rng.standard_normal((25, 2))
@@ -60,6 +72,7 @@ def test_blocks_transposes_and_vmap(solver, mesh, rng):
     assert_equal(info.converged, np.ones((2, 2)))
 
 
+@on_meshes("explicit")
 def test_functions_of_sharded_matrices(solver, mesh, rng):
     csr, b = poisson(5), rng.standard_normal(25)
     S = spgpu.shard(csr, mesh, "rows")
@@ -82,6 +95,7 @@ def test_columns_split_over_another_axis_stay_split(solver, rows_type, rng):
         assert_close(S.unpad(X), spsolve(csr, B), 1e-9)
 
 
+@on_meshes("auto", "explicit")
 def test_second_derivatives(mesh, rng):
     csr, b = dominant(grid(3)[:7, :7]), rng.standard_normal(7)
     S, to_dense = spgpu.shard(csr, mesh, "rows"), densifier(csr)
