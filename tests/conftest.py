@@ -1,3 +1,4 @@
+import itertools
 import os
 
 # Before JAX starts: test processes share the GPU, and the sharding tests need several devices.
@@ -18,6 +19,12 @@ jax.config.update("jax_default_matmul_precision", "highest")
 def pytest_addoption(parser):
     parser.addoption("--seeds", default="0:15", help="START:STOP, for the property tests")
     parser.addoption("--huge", action="store_true", help="also a matrix near the size limit")
+    parser.addoption("--every", type=int, default=1, help="run one in so many cases of each test")
+
+
+def pytest_collection_modifyitems(config, items):
+    tests = itertools.groupby(items, lambda item: item.function)
+    items[:] = [case for _, cases in tests for case in list(cases)[:: config.option.every]]
 
 
 def pytest_generate_tests(metafunc):
