@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -73,14 +74,14 @@ def shared_axes(operands: Sequence[Array]) -> list[int]:
 
 
 def handler(name: str, results: Any, **options: Any) -> Callable[..., Any]:
-    """`jax.ffi.ffi_call`, with results that never share memory with an operand.
+    """`jax.ffi.ffi_call`, between barriers that keep XLA from fusing slices into it on a GPU.
 
-    Without the barrier, XLA runs `x.at[:n].set(A @ x[:n])` in place on a GPU.
+    It would run `x.at[:n].set(A @ x[:n])` in place, and fail to compile a call on `x` and `x[:n]`.
     """
+    apart = partial(jax.tree.map, jax.lax.optimization_barrier)
 
     def call(*operands: Array, **attributes: Any) -> Any:
-        outs = jax.ffi.ffi_call(name, results, **options)(*operands, **attributes)
-        return jax.tree.map(jax.lax.optimization_barrier, outs)
+        return apart(jax.ffi.ffi_call(name, results, **options)(*apart(operands), **attributes))
 
     return call
 

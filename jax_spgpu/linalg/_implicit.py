@@ -65,7 +65,7 @@ def _solve_vector(
         return jnp.stack([apply(A, unknowns[0]), unknowns[1]])
 
     def invert(A: Any, M: Any, _: Any, sides: Array) -> tuple[Array, Any]:
-        is_primal = (sides[1] != 0).any()
+        is_primal = _is_nonzero(sides[1])
         b, start = sides[0], None if x0 is None else jnp.where(is_primal, x0, 0)
         if isinstance(A, Sharded):
             M, b, start = _without_padding(A, M, b, start)
@@ -93,6 +93,12 @@ def _solve_vector(
     )
     good_enough = Status.ROUNDING if settings.rtol is None else Status.CONVERGED
     return unknowns[0], Info(status <= good_enough, status, iterations, residual)
+
+
+def _is_nonzero(equal: Array) -> Array:
+    """Reads one element on each device. XLA would fold a longer reduction while it compiles."""
+    [length] = jax.typeof(equal).sharding.shard_shape(equal.shape)
+    return (equal.reshape(len(equal) // max(length, 1), length)[:, :1] != 0).any()
 
 
 def _placed_for(A: Operator, b: Array, x0: Array | None) -> tuple[Array, Array | None]:

@@ -51,6 +51,7 @@ def solve(
     maxiter: Array,
 ) -> Result:
     A = laid_forward(A) if isinstance(A, HELL) else A
+    b = jax.lax.optimization_barrier(b)  # or XLA takes seconds to fold the norms of a constant
     size = _norm(b)
     target = jnp.maximum(rtol * size, atol)
     x = jnp.zeros_like(b) if x0 is None else jnp.where(size == 0, 0, x0)
