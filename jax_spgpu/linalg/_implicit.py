@@ -1,5 +1,6 @@
 """Gives a solve its derivatives, which are further solves: dx = A⁻¹ (db - dA x)."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -97,8 +98,9 @@ def _solve_vector(
 
 def _is_nonzero(equal: Array) -> Array:
     """Reads one element on each device. XLA would fold a longer reduction while it compiles."""
-    [length] = jax.typeof(equal).sharding.shard_shape(equal.shape)
-    return (equal.reshape(len(equal) // max(length, 1), length)[:, :1] != 0).any()
+    sharding = jax.typeof(equal).sharding
+    parts = math.prod(sharding.mesh.shape[name] for name in jax.tree.leaves(list(sharding.spec)))
+    return (equal.reshape(parts, len(equal) // parts)[:, :1] != 0).any()
 
 
 def _placed_for(A: Operator, b: Array, x0: Array | None) -> tuple[Array, Array | None]:
