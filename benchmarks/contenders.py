@@ -18,6 +18,7 @@ Times = dict[str, float]
 Multiply = Callable[[Any, Array], Array]
 
 MOST_ELL_PADDING = 3  # slots an entry, past which nobody would choose ELL
+SORTED = {"indices_sorted": True, "unique_indices": True}  # else BCOO does not reach cuSPARSE
 JAX_SPARSE_CHAIN = 16  # its products take 20 microseconds or more, so these hide a dispatch
 
 
@@ -81,16 +82,15 @@ def conversion(problem: Problem) -> Times:
     }
 
 
-def jax_matrices(matrix: sp.csr_array) -> dict[str, Any]:
-    """Flagged as sorted, without which `BCOO` does not reach cuSPARSE."""
+def bcoo(matrix: sp.csr_array) -> sparse.BCOO:
     jax.config.update("jax_bcoo_cusparse_lowering", True)
-    flags = {"indices_sorted": True, "unique_indices": True}
-    values, indices, indptr = map(jnp.asarray, (matrix.data, matrix.indices, matrix.indptr))
-    coords = jnp.stack(matrix.tocoo(copy=False).coords, axis=1)
-    return {
-        "BCOO": sparse.BCOO((values, coords), shape=matrix.shape, **flags),
-        "BCSR": sparse.BCSR((values, indices, indptr), shape=matrix.shape, **flags),
-    }
+    arrays = matrix.data, np.stack(matrix.tocoo(copy=False).coords, axis=1)
+    return sparse.BCOO(jax.device_put(arrays), shape=matrix.shape, **SORTED)
+
+
+def jax_matrices(matrix: sp.csr_array) -> dict[str, Any]:
+    arrays = jax.device_put((matrix.data, matrix.indices, matrix.indptr))
+    return {"BCOO": bcoo(matrix), "BCSR": sparse.BCSR(arrays, shape=matrix.shape, **SORTED)}
 
 
 def jax_sparse(problem: Problem) -> Times:

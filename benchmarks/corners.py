@@ -47,7 +47,7 @@ def measure(
     matrix: sp.csr_array, dtype: str, names: list[str], interfaces: list[str]
 ) -> Iterator[Row]:
     A = spgpu.hell(matrix, dtype=dtype)
-    B = with_first_leaf(contenders.jax_matrices(matrix)["BCOO"], A.values)
+    B = with_first_leaf(contenders.bcoo(matrix), A.values)
     rng = np.random.default_rng(2)
     shapes = [(n, *k) for k in ((), (COLUMNS,)) for n in A.shape]
     dense = (jnp.asarray(rng.standard_normal(shape), dtype) for shape in shapes)

@@ -98,6 +98,12 @@ def test_the_benchmark_of_corners_checks_and_times_every_function(tmp_path):
     assert "| softmax |" in (tmp_path / "corners.md").read_text()
 
 
+def test_the_benchmark_of_growth_writes_a_table(tmp_path):
+    done = python("-m", "benchmarks.growth", "wide_100", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "| wide_100 |" in (tmp_path / "growth.md").read_text()
+
+
 def test_the_benchmark_of_gemv_writes_a_table(tmp_path):
     done = python("-m", "benchmarks.gemv", "--megabytes=1", "--dtypes=float32", "--out", tmp_path)
     assert done.returncode == 0, done.stderr
