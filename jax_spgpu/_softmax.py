@@ -35,11 +35,7 @@ def _probabilities(A: Storage) -> Array:
     columns = A._locate(1)
     rows = columns if A.transposed else jnp.where(columns == -1, -1, A._locate(0))
 
-    # A maximum, unlike a sum, is the same in any order. Starting from a finite one gives zeros
-    # for a row of -inf.
-    peaks = jnp.full(A.shape[0], jnp.finfo(A.dtype).min, A.dtype)
-    peaks = peaks.at[rows].max(A.packed, mode="drop", wrap_negative_indices=False)
-    weights = jnp.exp(A.packed - at_entries(A, peaks))
+    weights = jnp.exp(A.packed - at_entries(A, _row_peaks(A, rows)))
     # The peak itself adds 1, so the bound changes only a row with nothing to weigh.
     totals = jnp.maximum(_row_sums(A, weights), 1)
     return jnp.where(rows == -1, 0, weights / at_entries(A, totals))
@@ -53,6 +49,23 @@ def _probabilities_jvp(primals: tuple[Storage], tangents: tuple[Storage]) -> tup
     counts = p != 0
     weighted = p * jnp.where(counts, tangents[0].packed, 0)
     return p, jnp.where(counts, weighted - p * at_entries(A, _row_sums(A, weighted)), 0)
+
+
+def _row_peaks(A: Storage, rows: Array) -> Array:
+    """Unlike sums, they are the same in any order. A row of -inf gets a finite one, hence zeros.
+
+    They are taken of integers: for floats a GPU retries each clash, which a long row makes many.
+    """
+    integer = jnp.dtype(f"int{8 * A.dtype.itemsize}")
+
+    def in_order(bits: Array) -> Array:  # its own inverse
+        return jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
+
+    lowest = jnp.full(A.shape[0], jnp.finfo(A.dtype).min, A.dtype)
+    peaks, keys = (in_order(floats.view(integer)) for floats in (lowest, A.packed))
+    return in_order(peaks.at[rows].max(keys, mode="drop", wrap_negative_indices=False)).view(
+        A.dtype
+    )
 
 
 def _row_sums(A: Storage, packed: Array) -> Array:
