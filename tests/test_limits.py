@@ -58,13 +58,13 @@ def test_a_matrix_near_the_limit(request):
     indices = (
         np.arange(rows, dtype=np.int32)[:, None] + np.arange(width, dtype=np.int32)[None]
     ).ravel()
-    values = np.resize(np.float32([1, 2, 3]), len(indices))
+    values = np.tile(np.float32([1, 2, 3]), len(indices) // 3 + 1)[: len(indices)]
     A = spgpu.hell((values, indices, width * np.arange(rows + 1)))
     assert A.packed.size > 0.99 * 2**31
     x = (np.arange(A.shape[1]) % 7).astype(np.float32)
     # The entries repeat every 21 rows.
     period = values[: 21 * width].reshape(21, width)
-    expected = np.resize((period * x[indices[: 21 * width]].reshape(21, width)).sum(1), rows)
+    expected = (period * x[indices[: 21 * width]].reshape(21, width)).sum(1)[np.arange(rows) % 21]
     assert np.array_equal(A @ x, expected)
     assert np.array_equal((A @ np.stack([x, -x], 1))[:, 1], -expected)
 
