@@ -1,6 +1,7 @@
 // The sampled product on one CPU thread.
 #pragma once
 
+#include "cpu/lanes.h"
 #include "operations.h"
 
 namespace spgpu {
@@ -35,21 +36,18 @@ SPGPU_INLINE void sample_hack(const View& view, u32 member, u32 h, const Sample<
   const Hack hack = view.hack(h);
   const X* v = sample.v[member] + hack.base * columns;
   const X* lefts[kLanes];
-  u32 limits[kLanes], block_lanes[kLanes];
+  const Lanes lanes(view, h, hack);
   for (u32 lane = 0; lane < hack.lanes; ++lane) {
-    const u32 row = view.row(h, hack.seat(lane));
-    lefts[lane] = sample.u[member] + lesser(row, view.rows) * columns;
-    limits[lane] = row < view.rows ? hack.limit : 0;
-    block_lanes[lane] = hack.block_lane(lane);
+    lefts[lane] = sample.u[member] + lesser(lanes.rows[lane], view.rows) * columns;
   }
   hack.with_offsets([&](const auto* offsets) __attribute__((always_inline)) {
     for (u32 line = 0; line < hack.depth; ++line, offsets += hack.block_stride) {
       V* out = sample.out[member] + hack.slot(line, 0);
       for (u32 lane = 0; lane < hack.lanes; ++lane) {
-        const u32 offset = offsets[block_lanes[lane]];
+        const u32 offset = offsets[lanes.in_block[lane]];
         out[lane] =
-            convert<V>(offset < limits[lane] ? dot(lefts[lane], v + offset * columns, columns)
-                                             : sample.without_entry(View::is_stray(offset)));
+            convert<V>(offset < lanes.limits[lane] ? dot(lefts[lane], v + offset * columns, columns)
+                                                   : sample.without_entry(View::is_stray(offset)));
       }
     }
   });

@@ -47,13 +47,9 @@ __device__ __forceinline__ void sum_group(const Sum (&sums)[Count], u32 group_si
     for (int i = 0; i < Count; ++i) store(first + i, sums[i]);
   } else {
     constexpr int kHalf = Count / 2;
-    const bool upper = threadIdx.x & distance;
     Sum kept[kHalf];
-    for (int i = 0; i < kHalf; ++i) {
-      const Sum low = sums[i], high = sums[kHalf + i];
-      kept[i] = (upper ? high : low) + exchange(upper ? low : high, distance);
-    }
-    sum_group(kept, group_size, store, 2 * distance, first + upper * kHalf);
+    for (int i = 0; i < kHalf; ++i) kept[i] = sum_one_of(sums[i], sums[kHalf + i], distance);
+    sum_group(kept, group_size, store, 2 * distance, first + bool(threadIdx.x & distance) * kHalf);
   }
 }
 

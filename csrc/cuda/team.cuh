@@ -30,6 +30,14 @@ __device__ __forceinline__ Sum exchange(Sum sum, u32 distance) {
   }
 }
 
+// Two lanes that differ by the bit `distance` swap one of two sums each. The lower ends with the
+// total of `low`, and the upper with that of `high`.
+template <class Sum>
+__device__ __forceinline__ Sum sum_one_of(Sum low, Sum high, u32 distance) {
+  const bool upper = threadIdx.x & distance;
+  return (upper ? high : low) + exchange(upper ? low : high, distance);
+}
+
 // Sums over each run of 1 << spread neighbouring lanes. The whole warp must call it.
 template <class Sum>
 __device__ __forceinline__ Sum sum_lanes(Sum sum, u32 spread) {

@@ -42,12 +42,8 @@ class Totals {
   __device__ __forceinline__ static Real deal(Real (&terms)[Width]) {
 #pragma unroll
     for (int half = Width / 2; half > 0; half /= 2) {
-      const bool upper = threadIdx.x & half;
 #pragma unroll
-      for (int i = 0; i < half; ++i) {
-        const Real low = terms[i], high = terms[i + half];
-        terms[i] = (upper ? high : low) + exchange(upper ? low : high, half);
-      }
+      for (int i = 0; i < half; ++i) terms[i] = sum_one_of(terms[i], terms[i + half], half);
     }
     return terms[0];
   }
