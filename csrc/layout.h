@@ -220,6 +220,7 @@ struct Hell : PatternView {
   const u32 *starts, *listed_rows, *splits, *listed_columns, *map_headers, *map, *blocks;
   u32 lines, map_lines, reach, last_packed_slot, pieces, split_rows;
   bool lists_rows, lists_columns;
+  bool hot_first;  // in the order that the offsets count through
 
   Hell(const Sizes& s, const u32* words, i64 member_stride)
       : PatternView(s, words, member_stride),
@@ -230,7 +231,8 @@ struct Hell : PatternView {
         pieces(s.pieces),
         split_rows(s.split_rows),
         lists_rows(s.lists_rows),
-        lists_columns(s.listed_columns) {
+        lists_columns(s.listed_columns),
+        hot_first(s.listed_columns) {
     const Sections at(s);
     starts = words + at.starts;
     listed_rows = words + at.rows;

@@ -133,6 +133,19 @@ struct Sample {
 
 // The operations below are called once an element, or once a slot.
 
+// Two unrelated operations in one launch, each over its own count of elements.
+template <class First, class Second>
+struct Together {
+  First first;
+  Second second;
+  i64 first_count, second_count;
+
+  SPGPU_INLINE void operator()(u32 member, i64 index) const {
+    if (index < first_count) first(member, index);
+    if (index < second_count) second(member, index);
+  }
+};
+
 template <class T>
 struct Clear {
   Batched<T> out;

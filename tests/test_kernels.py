@@ -1,13 +1,23 @@
 """Every kernel on every awkward pattern, against SciPy. Run this file under a memory checker."""
 
 import dataclasses
+from functools import cache
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from helpers import DTYPES, PATTERNS, assert_equal, example, padding_of, random
+from helpers import (
+    DTYPES,
+    PATTERNS,
+    assert_equal,
+    example,
+    needs_gpu,
+    padding_of,
+    random,
+    with_random_values,
+)
 
 import jax_spgpu as spgpu
 
@@ -64,6 +74,13 @@ def test_blocks_on_every_pattern(build, name, rng):
     check_blocks(build(csr, dtype="float32"), csr, widths, "float32", rng)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_blocks_of_32_bytes_on_scattered_columns(dtype, rng):
+    pattern = sp.random_array((70, 100_000), density=2e-4, format="csr", random_state=rng)
+    csr = with_random_values(pattern, np.result_type(jnp.dtype(dtype), float))
+    check_blocks(spgpu.hell(csr, dtype=dtype), csr, [32 // jnp.dtype(dtype).itemsize], dtype, rng)
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("name", PATTERNS)
 def test_entries_match_scipy(build, name, transposed, rng):
@@ -86,9 +103,10 @@ def test_entries_match_scipy(build, name, transposed, rng):
 
 
 MIXED = [("float16", "float32"), ("bfloat16", "float32"), ("float32", "float64")]
+TYPE_PAIRS = [*zip(DTYPES, DTYPES, strict=True), *MIXED]
 
 
-@pytest.mark.parametrize(("stored", "dtype"), [*zip(DTYPES, DTYPES, strict=True), *MIXED])
+@pytest.mark.parametrize(("stored", "dtype"), TYPE_PAIRS)
 def test_every_pair_of_types_rounds_once(build, stored, dtype, rng):
     csr = example("power_law", stored)
     m, n = csr.shape
@@ -163,6 +181,19 @@ def test_batches_of_values_run_side_by_side(build, name, rng):
     assert_equal(mapped(values, xs, zs), tuple(map(np.stack, zip(*expected, strict=True))))
 
 
+def overwritten(A, rng):
+    """Copies of a matrix with noise in its pattern."""
+
+    def damage(words, share, low, high):
+        noise = rng.integers(low, high, words.shape).astype(np.int32)
+        return jnp.where(rng.random(words.shape) < share, noise, words)
+
+    for share in (0.02, 0.3, 1):
+        for low, high in ((-(2**31), 2**31), (0, 300), (-2, 2), (0, 2**17)):
+            pattern = tuple(damage(words, share, low, high) for words in A.pattern)
+            yield dataclasses.replace(A, pattern=pattern)
+
+
 @pytest.mark.parametrize("name", ["repeated_rows", "power_law", "mostly_empty", "hot_columns"])
 def test_an_overwritten_pattern_stays_within_its_buffers(build, name, rng):
     csr = example(name)
@@ -176,12 +207,45 @@ def test_an_overwritten_pattern_stays_within_its_buffers(build, name, rng):
         sampled = spgpu.sddmm(A, z, x).packed, spgpu.sddmm(A, z[:, 0], x[:, 0]).packed
         return products, moved, A.coords, sampled
 
-    def damage(words, share, low, high):
-        noise = rng.integers(low, high, words.shape).astype(np.int32)
-        return jnp.where(rng.random(words.shape) < share, noise, words)
-
-    for share in (0.02, 0.3, 1):
-        for low, high in ((-(2**31), 2**31), (0, 300), (-2, 2), (0, 2**17)):
-            pattern = tuple(damage(words, share, low, high) for words in A.pattern)
-            jax.block_until_ready(use(dataclasses.replace(A, pattern=pattern)))
+    for damaged in overwritten(A, rng):
+        jax.block_until_ready(use(damaged))
     assert_equal(use(A)[0], (csr @ x, csr @ x[:, 0], csr.T @ z, csr.T @ z[:, 0]))
+
+
+@cache
+def large_graph():
+    """Enough entries in hot columns to repay shared memory, and split and empty rows."""
+    rng, size, entries = np.random.default_rng(0), 400_000, 10_000_000
+    rows = 2 * (size / 2 * rng.random(entries) ** 2).astype(int)
+    cols = rng.permutation(size)[rng.integers(np.where(rng.random(entries) < 0.8, 30_000, size))]
+    return sp.csr_array((np.ones(entries), (rows, cols)), shape=(size, size))
+
+
+@needs_gpu
+@pytest.mark.parametrize(("stored", "dtype"), TYPE_PAIRS)
+def test_hot_columns_of_a_large_graph(stored, dtype, rng):
+    csr = with_random_values(large_graph(), np.result_type(jnp.dtype(stored), float))
+    A = spgpu.hell(csr, dtype=stored)
+    assert A.layout.walks[0].workspace_rows > 100_000
+    x, y = (random(rng, n, dtype) for n in csr.shape)
+    expected = 2 * (csr @ rounded(x, csr.dtype)) - rounded(y, csr.dtype)
+    assert_equal(spgpu.spmv(A, x, alpha=2, beta=-1, y=y), rounded(expected, dtype))
+
+
+@needs_gpu
+def test_an_overwritten_large_graph_stays_within_its_buffers(rng):
+    csr = large_graph()
+    A, x = spgpu.hell(csr), random(rng, csr.shape[1])
+    for damaged in overwritten(A, rng):
+        jax.block_until_ready(damaged @ x)
+    assert_equal(A @ x, csr @ x)
+
+
+@needs_gpu
+@pytest.mark.parametrize("width", [3, 45])
+def test_a_band_with_more_hacks_than_a_gpu_holds(build, width, rng):
+    rows = 13_500_001 // (width + 3)
+    pattern = sp.diags_array([1.0] * width, offsets=range(width), shape=(rows, rows))
+    csr = with_random_values(pattern.tocsr(), "float32")
+    A, x = build(csr, dtype="float32"), random(rng, rows, "float32")
+    assert_equal((A @ x, x @ A), (rounded(csr @ x, "float32"), rounded(x @ csr, "float32")))

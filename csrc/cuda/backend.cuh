@@ -7,6 +7,7 @@
 
 #include "cuda/block_tuning.cuh"
 #include "cuda/multiply_block.cuh"
+#include "cuda/multiply_staged.cuh"
 #include "cuda/multiply_vector.cuh"
 #include "cuda/relayout.cuh"
 #include "cuda/sample.cuh"
@@ -102,7 +103,14 @@ class Cuda {
 
   template <class View, class V, class X>
   void multiply_by_vector(const View& view, i64 members, const Product<V, X>& product) const {
-    const Schedule schedule = tuning_.schedule<V, X>(view, members);
+    if constexpr (kIsForwardHell<View, V>) {
+      if (const u32 staged = tuning_.staged_columns<X>(view); staged && members == 1) {
+        allow_all_shared_memory(multiply_staged_hacks<V, X>);
+        const Grid grid{tuning_.multiprocessors(), 1, kStagedWarps<X>, staged * sizeof(X)};
+        return launch(stream_, multiply_staged_hacks<V, X>, grid, view, product, staged);
+      }
+    }
+    const Schedule schedule = tuning_.schedule(view, members, product);
     const u32 warps = tuning_.product_block_warps<V>(view);
     if (members == 1 && schedule.team_shift == 0 && is_shallow(view)) {
       const Grid grid = grid_of_teams(ceil_div(view.hacks, schedule.hacks_per_warp), 0, 1, warps);

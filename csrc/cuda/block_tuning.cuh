@@ -44,6 +44,11 @@ class BlockTuning {
       return with_narrow_packs<4>([&](auto load) { shape_sample(load, run); });
     }
     // Rows of v that come from memory, not from a cache, are best read whole.
+    if constexpr (!std::is_same_v<View, Ell>) {
+      if (columns_ == 2 * kWidest && is_scattered(view_)) {
+        return shape_sample(Load<kWidest, 1, 4, 56>(), run);
+      }
+    }
     if (columns_ > kManyPacks * kWidest && (is_scattered(view_) || is_shallow(view_))) {
       return shape_sample(Load<kWidest, 4, 2, 80>(), run, true);
     }

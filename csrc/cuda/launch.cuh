@@ -33,6 +33,16 @@ __device__ __forceinline__ void wait_for_previous_kernel() {
 #endif
 }
 
+// Lets a kernel ask for all the shared memory that a block may have, and says how much that is.
+template <class Kernel>
+u64 allow_all_shared_memory(Kernel kernel) {
+  cudaFuncAttributes compiled;
+  check(cudaFuncGetAttributes(&compiled, kernel));
+  const u64 room = Device::current().properties.sharedMemPerBlockOptin - compiled.sharedSizeBytes;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room));
+  return room;
+}
+
 template <class... Parameters>
 void launch(cudaStream_t stream, void (*kernel)(Parameters...), const Grid& grid,
             std::type_identity_t<Parameters>... arguments) {

@@ -18,9 +18,12 @@ struct Schedule {
   u32 team_shift;
   u32 hacks_per_warp;
   u32 kept_share;  // of the matrix, in 2^32nds: what may stay in L2 for the next product
+  bool backwards;
+
+  __device__ u32 block() const { return backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x; }
 
   // Multiples of the golden ratio spread the kept blocks evenly over the launch.
-  __device__ bool keeps(u32 block) const { return block * 0x9e3779b9u <= kept_share; }
+  __device__ bool keeps() const { return block() * 0x9e3779b9u <= kept_share; }
 };
 
 // The sum over this thread's row of a hack, which is whole on the row's first thread. The whole
@@ -33,7 +36,7 @@ __device__ __forceinline__ SumOf<X> sum_row(const View& view, const Hack& hack,
   constexpr int kLines = kLinesInFlight<X>;
   const u32 first_line = self.part * kLines;
   const V* values = product.values[member];
-  const X* x = opaque(product.x[member] + hack.base);
+  const auto gather = stream.gather_from(product.x[member], hack);
   // The transposed direction streams its map, and gathers the values by it.
   auto* slots = [&] {
     if constexpr (View::kMapped) {
@@ -71,9 +74,7 @@ __device__ __forceinline__ SumOf<X> sum_row(const View& view, const Hack& hack,
       }
       stream.end_loads();
 #pragma unroll
-      for (int i = 0; i < Count; ++i) {
-        gathered[i] = offsets[i] < hack.limit ? stream.gather(x + offsets[i]) : X{};
-      }
+      for (int i = 0; i < Count; ++i) gathered[i] = gather(offsets[i]);
 #pragma unroll
       for (int i = 0; i < Count; ++i) {
         if (offsets[i] < hack.limit) {
@@ -100,10 +101,10 @@ __device__ __forceinline__ SumOf<X> sum_row(const View& view, const Hack& hack,
 }
 
 // Multiplies one lane of hack `h`, or this warp's part of that lane.
-template <bool Deep, class View, class V, class X>
+template <bool Deep, class View, class V, class X, class Access>
 __device__ __forceinline__ void multiply_lane(const View& view, const Product<V, X>& product,
                                               u32 member, u32 h, Teammate self, u32 team_shift,
-                                              Streaming stream, bool idle) {
+                                              Access stream, bool idle) {
   const Hack hack = view.hack(h);
   const u32 row = view.row(h, hack.seat(self.lane));
   idle |= self.lane >= hack.lanes;
@@ -111,16 +112,25 @@ __device__ __forceinline__ void multiply_lane(const View& view, const Product<V,
   if (!idle && self.leads_row(hack)) product.deliver(view, member, h, row, 0, sum);
 }
 
+// The forward direction of a HELL matrix, as opposed to the sums of an assembly.
+template <class View, class V>
+inline constexpr bool kIsForwardHell = std::is_same_v<View, Hell<false>> && !std::is_same_v<V, One>;
+
 // Any pattern. Registers are capped where more warps in flight pay better than more loads in each.
 template <class View, class V, class X>
-__global__ void __maxnreg__(sizeof(X) <= 4 ? 48 : 64)
+__global__ void __maxnreg__((sizeof(X) > 4             ? 64
+                             : kIsForwardHell<View, V> ? 40
+                                                       : 48))
     multiply_hacks(View views, Product<V, X> product, Schedule schedule) {
   if (views.is_piece(0)) let_next_kernel_start();
   product.columns = 1;
-  const Teammate self(blockIdx.x, schedule.team_shift);
+  const Teammate self(schedule.block(), schedule.team_shift);
+  // ELL's last hack may lack lanes, and wide types lack the registers to load first.
+  constexpr bool kLoadsFirst = (View::kMapped || kIsForwardHell<View, V>) && sizeof(X) <= 4;
+  const Streaming<View::kMapped, kLoadsFirst> stream(schedule.keeps());
   multiply_lane<true>(views.member(blockIdx.y), product, blockIdx.y,
-                      lesser(self.team, views.hacks - 1), self, schedule.team_shift,
-                      Streaming(schedule.keeps(blockIdx.x)), self.team >= views.hacks);
+                      lesser(self.team, views.hacks - 1), self, schedule.team_shift, stream,
+                      self.team >= views.hacks);
 }
 
 // One matrix of short rows times one vector. Setting up a hack costs more than its few lines, so
@@ -131,13 +141,14 @@ __global__ void __maxnreg__(kIsComplex<X>                    ? 64
                                                              : 32)
     multiply_shallow_hacks(View view, Product<V, X> product, Schedule schedule) {
   product.columns = 1;
-  const Teammate self(blockIdx.x, 0);
-  const Streaming stream(schedule.keeps(blockIdx.x));
+  const Teammate self(schedule.block(), 0);
+  const Streaming<View::kMapped || kIsForwardHell<View, V>, false> stream(schedule.keeps());
   const u32 first = self.team * schedule.hacks_per_warp;
   const u32 end = lesser(first + schedule.hacks_per_warp, view.hacks);
   if constexpr (!std::is_same_v<View, Ell>) {
     // Fetches the headers of a block that starts a little later.
-    const u32 later = first + kHeadersAhead + 2 * threadIdx.x;
+    const u32 later =
+        first + (schedule.backwards ? -kHeadersAhead : kHeadersAhead) + 2 * threadIdx.x;
     if (threadIdx.x < 4 && later < view.hacks) prefetch(view.header(later));
   }
 #pragma unroll 1

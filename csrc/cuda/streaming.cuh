@@ -1,6 +1,7 @@
 // Accesses to the arrays that a product meets once, which must not push x out of the caches.
 #pragma once
 
+#include "layout.h"
 #include "scalars.h"
 
 namespace spgpu {
@@ -16,6 +17,21 @@ __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }
 
+// The elements of x that the offsets of one hack stand for, and zero for its padding.
+template <class X>
+struct Gather {
+  const X* x;
+  u32 limit;
+
+  __device__ Gather(const X* whole, const Hack& hack)
+      : x(opaque(whole + hack.base)), limit(hack.limit) {}
+
+  __device__ X operator()(u32 offset) const { return offset < limit ? read_only(x + offset) : X{}; }
+};
+
+// How the row walk reads. Offsets and map lines that many hacks share must stay in L1, or all
+// multiprocessors would queue at the few places in L2 that hold them. Others would displace x.
+template <bool KeepsIndices, bool LoadsFirst>
 class Streaming {
  public:
   // What is `kept` competes for L2 like any other data. The rest is evicted first.
@@ -48,12 +64,13 @@ class Streaming {
                  : "l"(address), "l"(policy_));                             \
   }
 
-  // `Reused` leaves it briefly in L1, for index blocks, which hacks may share.
-  template <bool Reused, class T>
+  template <bool IsIndex, class T>
   __device__ __forceinline__ T load(const T* address) const {
     WordOf<T> word;
 #if __CUDA_ARCH__ >= 800
-    if constexpr (Reused) {
+    if constexpr (IsIndex && KeepsIndices) {
+      SPGPU_LOAD(".L2::cache_hint", address, word)
+    } else if constexpr (IsIndex) {
       SPGPU_LOAD(".L1::evict_first.L2::cache_hint", address, word)
     } else {
       SPGPU_LOAD(".L1::no_allocate.L2::cache_hint", address, word)
@@ -71,11 +88,15 @@ class Streaming {
     return {};
   }
 
-  // The row walk calls these two after a batch's loads, and to read x.
-  __device__ static void end_loads() {}
-  template <class T>
-  __device__ static T gather(const T* address) {
-    return read_only(address);
+  // Follows a batch's loads. Left alone, the compiler saves registers by asking for the values only
+  // once the offsets are there, which is a second wait for memory.
+  __device__ static void end_loads() {
+    if constexpr (LoadsFirst) __syncwarp();
+  }
+
+  template <class X>
+  __device__ static Gather<X> gather_from(const X* x, const Hack& hack) {
+    return {x, hack};
   }
 
  private:

@@ -1,8 +1,9 @@
-// The shapes of the launches with a thread for each lane. They follow from sizes alone, never from
+// The shapes of the launches with a thread for each lane. They follow from sizes, never from
 // timing, so results repeat.
 #pragma once
 
 #include <algorithm>
+#include <functional>
 
 #include "cuda/device.h"
 #include "cuda/multiply_vector.cuh"
@@ -42,12 +43,26 @@ class Tuning {
   }
 
   template <class V, class X, class View>
-  Schedule schedule(const View& view, i64 members) const {
+  Schedule schedule(const View& view, i64 members, const Product<V, X>& product) const {
     // A second hack's header comes with the first's, which halves the waits for one.
     const bool pairs = !std::is_same_v<View, Ell> && view.hacks >= 4 * resident_warps() &&
                        !shares_sectors<V>(view);
-    return {team_shift(view, members, kLinesInFlight<X>), pairs ? 2u : 1u,
-            kept_share<V, X>(view, members)};
+    // The last warps of deep hacks would keep an emptying GPU waiting.
+    const bool halves = mean_depth(view) >= 40 && view.hacks >= resident_warps() &&
+                        !is_scattered(view) && !shares_sectors<V>(view);
+    return {std::max<u32>(team_shift(view, members, kLinesInFlight<X>), halves), pairs ? 2u : 1u,
+            kept_share<V, X>(view, members), runs_backwards(view, product)};
+  }
+
+  u32 multiprocessors() const { return device_.properties.multiProcessorCount; }
+
+  // How many elements of x each multiprocessor should hold in shared memory, if any.
+  template <class X>
+  u32 staged_columns(const Hell<false>& view) const {
+    constexpr u64 kLeftToL1 = 35 << 10;  // where the loads under way arrive
+    const u64 bytes = device_.properties.sharedMemPerBlockOptin - kLeftToL1;
+    const bool repays_copies = view.slots >= multiprocessors() * bytes / 4;
+    return view.hot_first && repays_copies ? std::min<u64>(view.reach, bytes / sizeof(X)) : 0;
   }
 
   template <class V, class View>
@@ -68,6 +83,17 @@ class Tuning {
   }
 
  private:
+  // A series of products hands two vectors back and forth. If they take turns in direction, each
+  // starts on the end of x that the last one left in L2. No sum depends on the direction.
+  template <class View, class V, class X>
+  static bool runs_backwards(const View& view, const Product<V, X>& product) {
+    // The pieces of split rows are the deepest hacks, and must start first.
+    if constexpr (kIsForwardHell<View, V>) {
+      return !view.pieces && std::less<const X*>()(product.x.data, product.output.out.data);
+    }
+    return false;
+  }
+
   // An irregular map, or an irregular list of terms, makes neighbouring hacks gather from the same
   // sectors. They find them in L1 if they run at once, in one block.
   template <class V, class View>
@@ -78,7 +104,7 @@ class Tuning {
   }
 
   // Products come in long series, so the L2 that the vectors leave free holds part of the matrix
-  // from one to the next. Less than half of L2 serves for this, as it keeps most data twice.
+  // from one to the next. About half of L2 serves for this, as it keeps most data twice.
   template <class V, class X, class View>
   u32 kept_share(const View& view, i64 members) const {
     if constexpr (View::kMapped) {
@@ -87,7 +113,7 @@ class Tuning {
     }
     const double l2 = device_.properties.l2CacheSize;
     const double vectors = (double(view.rows) + view.columns) * sizeof(X);
-    const double room = 0.45 * l2 / members - 3 * vectors;
+    const double room = 0.55 * l2 / members - 4 * vectors;
     const double matrix = double(view.slots) * sizeof(V) + view.index_bytes + 1;
     return std::clamp(room / matrix, 0.0, 1.0) * kNone;
   }

@@ -22,11 +22,9 @@ Output<X> read_output(const Members& members, ffi::AnyBuffer out, ffi::Remaining
 template <class Backend, class View, class V, class X>
 void gather(const Backend& backend, const Sizes& sizes, View view, i64 members,
             Product<V, X> product) {
-  if (sizes.skips_rows) {
-    backend.for_each_element(members, view.rows * product.columns,
-                             StoreEmptyRows<X>{product.output});
-  }
-  product.x = in_listed_order(backend, view, members, product.x, product.columns, product.partials);
+  const i64 empty = sizes.skips_rows ? view.rows * product.columns : 0;
+  product.x = in_listed_order(backend, view, members, product.x, product.columns, product.partials,
+                              product.output, empty);
   product.partials.data += sizes.listed_columns * product.columns;
   backend.multiply(view, members, product);
 }

@@ -18,11 +18,12 @@ struct Revisiting {
   __device__ static T load(const T* address) {
     return same_bits<T>(__ldcs(reinterpret_cast<const WordOf<T>*>(address)));
   }
-  // In so long a kernel, the compiler would save registers by waiting for each load in turn.
   __device__ static void end_loads() { __syncwarp(); }
-  template <class T>
-  __device__ static T gather(const T* address) {
-    return *address;
+  template <class X>
+  __device__ static auto gather_from(const X* whole, const Hack& hack) {
+    return [x = opaque(whole + hack.base), limit = hack.limit](u32 offset) {
+      return offset < limit ? x[offset] : X{};
+    };
   }
 };
 

@@ -50,10 +50,7 @@ template <class Method, class V, class X>
 void launch_recurrence(cudaStream_t stream, const Hell<false>& view, i64 members,
                        const Operands<V, X>& operands) {
   const auto kernel = run_recurrence<Method, V, X>;
-  cudaFuncAttributes compiled;
-  check(cudaFuncGetAttributes(&compiled, kernel));
-  const u64 room = Device::current().properties.sharedMemPerBlockOptin - compiled.sharedSizeBytes;
-  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room));
+  const u64 room = allow_all_shared_memory(kernel);
   const auto [grid, shape] = shape_crew<X>(view, members, Method::kVectors, room);
   for (i64 first = 0; first < members; first += grid.members) {
     launch(stream, kernel, grid, view, operands, shape, first);
