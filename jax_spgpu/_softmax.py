@@ -36,8 +36,8 @@ def _probabilities(A: Storage) -> Array:
     rows = columns if A.transposed else jnp.where(columns == -1, -1, A._locate(0))
 
     weights = jnp.exp(A.packed - at_entries(A, _row_peaks(A, rows)))
-    # The peak itself adds 1, so the bound changes only a row with nothing to weigh.
-    totals = jnp.maximum(_row_sums(A, weights), 1)
+    totals = _row_sums(A, weights)
+    totals = jnp.where(totals == 0, 1, totals)  # a row with nothing to weigh
     return jnp.where(rows == -1, 0, weights / at_entries(A, totals))
 
 

@@ -294,6 +294,25 @@ def test_minus_infinity_masks_an_entry_and_nan_stays_in_its_row(build):
     assert_equal(pull_back(np.arange(9.0)), ([-0.5, 0, 0.5, 0, 0, 0, nan, nan, nan],))
 
 
+def test_second_derivatives_of_softmax_through_a_scan(build, rng):
+    """There JAX differentiates the code, not the rule. One row's sum is exactly its peak's 1."""
+    A = build(np.tri(3))
+    rows, cols = np.tril_indices(3)
+    values, weights = rng.standard_normal((2, 6))
+
+    def dense(v):
+        return jax.nn.softmax(jnp.full((3, 3), -np.inf).at[rows, cols].set(v))[rows, cols]
+
+    def curvature(softmax):
+        def loss(v):
+            v, _ = jax.lax.scan(lambda v, _: (v + weights * softmax(v), None), v, length=2)
+            return (v**2).sum()
+
+        return jax.jit(jax.grad(lambda v: jax.grad(loss)(v) @ weights))(values)
+
+    assert_close(curvature(lambda v: A.with_values(v).softmax().values), curvature(dense))
+
+
 # Bad input
 
 
