@@ -49,7 +49,7 @@ def convert(build: Callable[[sp.csr_array], Any], matrix: sp.csr_array) -> tuple
 
 
 def measure(matrix: sp.csr_array) -> dict[str, Row]:
-    x, z = (jnp.cos(jnp.arange(n, dtype="float32")) for n in matrix.shape[::-1])
+    z, x = jax.block_until_ready([jnp.cos(jnp.arange(n, dtype="float32")) for n in matrix.shape])
     costs, results = {}, []
     for name, (_, build) in FORMATS.items():
         A, costs[name] = convert(build, matrix)

@@ -233,6 +233,16 @@ def test_hot_columns_of_a_large_graph(stored, dtype, rng):
 
 
 @needs_gpu
+def test_a_large_graph_whose_columns_all_fit_in_shared_memory(rng):
+    shape = (70_000, 16 * 20_001)
+    cols = 16 * rng.integers(20_001, size=(shape[0], 110))
+    csr = sp.csr_array((np.ones(cols.size), cols.ravel(), 110 * np.arange(shape[0] + 1)), shape)
+    A, x = spgpu.hell(csr, dtype="bfloat16"), random(rng, shape[1], "bfloat16")
+    assert A.layout.walks[0].listed_columns == 20_001
+    assert_equal(A @ x, rounded(csr @ rounded(x, float), "bfloat16"))
+
+
+@needs_gpu
 def test_an_overwritten_large_graph_stays_within_its_buffers(rng):
     csr = large_graph()
     A, x = spgpu.hell(csr), random(rng, csr.shape[1])
@@ -249,3 +259,8 @@ def test_a_band_with_more_hacks_than_a_gpu_holds(build, width, rng):
     csr = with_random_values(pattern.tocsr(), "float32")
     A, x = build(csr, dtype="float32"), random(rng, rows, "float32")
     assert_equal((A @ x, x @ A), (rounded(csr @ x, "float32"), rounded(x @ csr, "float32")))
+
+    # Links of a chain take turns in direction, which must not change a bit of a rounded sum.
+    x = rng.standard_normal(rows, "float32")
+    chained = jax.jit(lambda A, x: A @ (A @ (A @ (A @ x))))(A, x)
+    assert np.array_equal(chained, A @ (A @ (A @ (A @ x))))

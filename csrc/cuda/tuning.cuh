@@ -59,7 +59,7 @@ class Tuning {
   // How many elements of x each multiprocessor should hold in shared memory, if any.
   template <class X>
   u32 staged_columns(const Hell<false>& view) const {
-    constexpr u64 kLeftToL1 = 35 << 10;  // where the loads under way arrive
+    constexpr u64 kLeftToL1 = 37 << 10;  // where the loads under way arrive
     const u64 bytes = device_.properties.sharedMemPerBlockOptin - kLeftToL1;
     const bool repays_copies = view.slots >= multiprocessors() * bytes / 4;
     return view.hot_first && repays_copies ? std::min<u64>(view.reach, bytes / sizeof(X)) : 0;
