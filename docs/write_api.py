@@ -10,6 +10,7 @@ from typing import Any
 
 import jax_spgpu as spgpu
 from jax_spgpu._matrix import Matrix
+from jax_spgpu._storage import Storage, Transposable
 
 PAGE = Path(__file__).with_name("api.md")
 OPERATORS = ("__matmul__", "__mul__", "__add__")
@@ -58,7 +59,7 @@ def describe(name: str, thing: Any) -> Iterator[str]:
     elif thing is spgpu.runtime.DeviceInfo:
         yield ", ".join(f"`{field.name}`" for field in dataclasses.fields(thing))
     elif listed := "\n".join(members(thing)):
-        yield listed
+        yield "\n".join([listed, *members(Transposable)]) if thing is spgpu.Sharded else listed
 
 
 def paragraphs() -> Iterator[str]:
@@ -71,7 +72,8 @@ def paragraphs() -> Iterator[str]:
                 yield from describe(name, things[name])
         if module is spgpu:
             yield from ("### On both `HELL` and `ELL`", text(Matrix))
-            yield "\n".join(item for cls in (*Matrix.__bases__, Matrix) for item in members(cls))
+            classes = Storage, Matrix, Transposable
+            yield "\n".join(item for cls in classes for item in members(cls))
 
 
 def page() -> str:

@@ -27,18 +27,10 @@ if TYPE_CHECKING:
 class Matrix(Storage):
     """An immutable sparse matrix, and a pytree whose one floating leaf is `packed`."""
 
-    ndim = 2
-    __array_ufunc__ = None  # makes NumPy leave `x @ A` and `c * A` to us
-
     @property
     def nnz(self) -> int:
         """The number of stored entries, zeros included."""
         return self.layout.nnz
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that the values and the pattern take."""
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self))
 
     def __repr__(self) -> str:
         dtype = getattr(self.packed, "dtype", type(self.packed).__name__)
@@ -153,16 +145,6 @@ class Matrix(Storage):
             raise ValueError(f"axis must be 0 or 1, got {axis!r}")
         return self.with_packed(softmax(self if axis % 2 else self.T))
 
-    @property
-    def T(self) -> Self:
-        """The transpose. It shares every array with this matrix."""
-        return dataclasses.replace(self, transposed=not self.transposed)
-
-    @property
-    def H(self) -> Self:
-        """The conjugate transpose. `spmv(A, x, trans="H")` applies it without a copy."""
-        return self.conj().T
-
     def conj(self) -> Self:
         """The complex conjugate."""
         return dataclasses.replace(self, packed=self.packed.conj())
@@ -258,9 +240,6 @@ class Matrix(Storage):
     @classmethod
     def _rebuild(cls, state: dict[str, Any]) -> "Matrix":
         raise NotImplementedError
-
-    def __copy__(self) -> Self:
-        return dataclasses.replace(self)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return jax.tree.map(partial(copy.deepcopy, memo=memo), self)

@@ -36,7 +36,7 @@ def spmv(
         alpha: A scalar, which may be traced.
         beta: Likewise. Where it is zero, NaN in `y` does not reach the result.
         y: Shaped like the result, and needed unless `beta` is the constant 0. It is not changed.
-        trans: `op(A)` is `A` for "N", `A.T` for "T" and `A.H` for "H".
+        trans: `op(A)` is `A` for "N", `A.T` for "T" and `A.H` for "H", without a copy.
     """
     check_matrix(A)
     _arguments.check_choice(trans, "trans", _OPERATIONS)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import jax
 import numpy as np
@@ -17,13 +17,44 @@ compiled = partial(jax.jit, inline=True)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Storage:
+class Transposable:
+    """What whole and sharded matrices have in common."""
+
+    transposed: bool = dataclasses.field(default=False, kw_only=True, metadata={"static": True})
+
+    ndim = 2
+    __array_ufunc__ = None  # makes NumPy leave `x @ A` and `c * A` to us
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the values and the pattern take, over all shards if there are any."""
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self))
+
+    @property
+    def T(self) -> Self:
+        """The transpose. It shares every array with this matrix."""
+        return dataclasses.replace(self, transposed=not self.transposed)
+
+    @property
+    def H(self) -> Self:
+        """The conjugate transpose."""
+        return self.conj().T
+
+    if TYPE_CHECKING:
+
+        def conj(self) -> Self: ...
+
+    def __copy__(self) -> Self:
+        return dataclasses.replace(self)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Storage(Transposable):
     """The fields of a matrix. JAX fills the leaves with anything, so they are checked on use."""
 
     packed: Array
     pattern: Pattern
     layout: Layout = dataclasses.field(metadata={"static": True})
-    transposed: bool = dataclasses.field(default=False, metadata={"static": True})
 
     @classmethod
     def _from_host(

@@ -28,9 +28,6 @@ class Sharded(Shards):
     It is a pytree. Its dense operands and results are padded, and split over the same axis.
     """
 
-    ndim = 2
-    __array_ufunc__ = None  # makes NumPy leave `x @ S` and `c * S` to us
-
     @property
     def shape(self) -> tuple[int, int]:
         """That of the whole matrix, without padding."""
@@ -51,11 +48,6 @@ class Sharded(Shards):
     def nnz(self) -> int:
         """The number of stored entries in all shards."""
         return self.plan.nnz
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that all shards take together."""
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self))
 
     def __repr__(self) -> str:
         plan, dtype = self.plan, getattr(self.local.packed, "dtype", None)
@@ -136,16 +128,6 @@ class Sharded(Shards):
         """The values in another floating or complex type. The pattern is shared."""
         return self._with_matrices(lambda A: A.astype(dtype))
 
-    @property
-    def T(self) -> Self:
-        """The transpose. It shares every array with this matrix."""
-        return dataclasses.replace(self, transposed=not self.transposed)
-
-    @property
-    def H(self) -> Self:
-        """The conjugate transpose."""
-        return self.conj().T
-
     # Entries
 
     @property
@@ -207,9 +189,6 @@ class Sharded(Shards):
             "a sharded matrix belongs to its devices, so it has no pickle; "
             "store S.values, or S.to_scipy()"
         )
-
-    def __copy__(self) -> Self:
-        return dataclasses.replace(self)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return jax.tree.map(jnp.copy, self)

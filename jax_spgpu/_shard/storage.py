@@ -14,6 +14,7 @@ from jax import Array
 from jax_spgpu._hell import HELL
 from jax_spgpu._shard.devices import Axis
 from jax_spgpu._shard.rounds import Round
+from jax_spgpu._storage import Transposable
 
 LISTED: dict[str, Any] = {"unique_indices": True, "wrap_negative_indices": False}
 """How to index with one of the lists, whose fillers differ too."""
@@ -47,12 +48,11 @@ class Plan(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Shards:
+class Shards(Transposable):
     local: HELL  # the entries in the shard's own columns
     halo: Halo | None
     spans: Spans
     plan: Plan = dataclasses.field(metadata={"static": True})
-    transposed: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def _with_matrices(self, change: Any, *operands: Any) -> Any:
         """Applies `change(matrix, *operands)` to both matrices, with a pair for each operand."""
