@@ -16,18 +16,17 @@ from jax_spgpu._sources import Csr
 
 def plan_halo(
     axis: Axis, width: int, outers: Mapping[int, Csr]
-) -> tuple[tuple[Round, ...] | None, Array, dict[int, Csr]]:
+) -> tuple[tuple[Round, ...] | None, Array | None, dict[int, Csr]]:
     """For each shard's entries in other shards' columns, of which each shard owns `width`.
 
-    Returns the rounds or None for an all-gather, `Halo.sent`, and the same entries with a column
-    for each element that arrives, which leaves their rows unsorted.
+    Returns the rounds and `Halo.sent`, both None for an all-gather, and the same entries with a
+    column for each element that arrives, which leaves their rows unsorted.
     """
     needed = {i: np.unique(csr.indices) for i, csr in outers.items()}
     bounds = {i: np.searchsorted(needed[i], width * np.arange(axis.size + 1)) for i in outers}
     rounds = plan_rounds(axis.share({i: np.diff(bounds[i]) for i in outers}).T)
     if sum(r.size * len(r.pairs) for r in rounds) >= axis.size * (axis.size - 1) * width:
-        nothing = axis.join({i: with_fillers(np.arange(0), 1) for i in outers})
-        return None, nothing, {i: _with_columns(outers[i], axis.size * width) for i in outers}
+        return None, None, {i: _with_columns(outers[i], axis.size * width) for i in outers}
 
     requests, renumbered = {}, {}
     for i, csr in outers.items():

@@ -19,6 +19,7 @@ def receive(S: Shards, x: Array, dimension: int = 0) -> Array:
     name = S.plan.axis.name
     if S.plan.halo_rounds is None:
         return jax.lax.all_gather(x, name, axis=dimension, tiled=True)
+    assert S.halo.sent is not None
     # One gather for all would transpose to a scatter whose sums have no fixed order.
     messages = [
         round.send(take(x, S.halo.sent[stretch], dimension), name)

@@ -26,7 +26,7 @@ class Halo(NamedTuple):
     matrix: HELL  # a row for each of `rows`, and a column for each element that arrives
     rows: Array  # the shard's rows that have such entries
     positions: Array  # of those entries, in the shard's CSR order
-    sent: Array  # which elements of its own part of x the shard sends, round by round
+    sent: Array | None  # which elements of its part of x the shard sends in the rounds, if any
 
 
 class Spans(NamedTuple):
@@ -67,12 +67,12 @@ class Shards(Transposable):
         return [self.local, self.halo.matrix] if self.halo else [self.local]
 
 
-def fillers(count: int, module: Any = jnp) -> Any:
-    return -1 - module.arange(count, dtype=np.int32)
+def fillers(count: int) -> Array:
+    return -1 - jnp.arange(count, dtype=jnp.int32)
 
 
 def with_fillers(indices: np.ndarray, length: int) -> np.ndarray:
-    return np.concatenate([indices, fillers(length - len(indices), np)], dtype=np.int32)
+    return np.concatenate([indices, -1 - np.arange(length - len(indices))], dtype=np.int32)
 
 
 def along(dimension: int, indices: Array) -> tuple[slice | Array, ...]:
