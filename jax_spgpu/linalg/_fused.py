@@ -11,13 +11,13 @@ from jax_spgpu._hell import HELL
 from jax_spgpu._layout import Walk
 from jax_spgpu._primitives.base import bind, define
 from jax_spgpu._primitives.folding import Folding, handler, layout_attribute
-from jax_spgpu.linalg._jacobi import Jacobi
+from jax_spgpu.linalg._jacobi import Diagonal
 from jax_spgpu.linalg._operators import Operator
 from jax_spgpu.linalg._recurrence import Outcome
 
 
 def suits(method: str, A: Operator, M: Operator | None) -> bool:
-    has_kernel = method in ("cg", "bicgstab") and isinstance(M, Jacobi | None)
+    has_kernel = method in ("cg", "bicgstab") and isinstance(M, Diagonal)
     return has_kernel and isinstance(A, HELL) and A.shape[0] > 0
 
 

@@ -13,7 +13,7 @@ from jax_spgpu._primitives.base import placed_like, typed_alike, whole
 from jax_spgpu._shard.matrix import Sharded
 from jax_spgpu.linalg import _restarts
 from jax_spgpu.linalg._info import Info, Status
-from jax_spgpu.linalg._jacobi import Jacobi
+from jax_spgpu.linalg._jacobi import Diagonal
 from jax_spgpu.linalg._operators import Operator, apply, transposed
 from jax_spgpu.linalg._restarts import Method
 
@@ -120,7 +120,7 @@ def _without_padding(A: Sharded, M: Operator | None, b: Array, x0: Array | None)
 
 
 def _transposed_preconditioner(M: Operator | None, like: Array, method: Method) -> Operator | None:
-    if M is None or isinstance(M, Jacobi):
+    if isinstance(M, Diagonal):
         return M
     if method.name == "cg":  # whose M is Hermitian
         return lambda r: apply(M, r.conj()).conj()

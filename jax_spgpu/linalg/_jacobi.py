@@ -29,6 +29,10 @@ class Jacobi(Preconditioner):
         return self.scales * r
 
 
+Diagonal = Jacobi | None
+"""An `M` that only scales each element. None is the identity."""
+
+
 def jacobi(A: Sparse) -> Jacobi:
     """An `M` that divides by the diagonal of `A`, which may be traced.
 

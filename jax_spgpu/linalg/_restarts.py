@@ -12,7 +12,7 @@ from jax_spgpu._hell import HELL, laid_forward
 from jax_spgpu._matrix import Matrix
 from jax_spgpu.linalg import _bicgstab, _cg, _fused, _gmres
 from jax_spgpu.linalg._info import Status
-from jax_spgpu.linalg._jacobi import Jacobi
+from jax_spgpu.linalg._jacobi import Diagonal
 from jax_spgpu.linalg._operators import Operator, apply
 from jax_spgpu.linalg._recurrence import Outcome, iterate, squared_norm
 
@@ -104,7 +104,7 @@ def solve(
 
 
 def _recur(method: Method, A: Operator, M: Operator | None, gain: Array, *rest: Array) -> Outcome:
-    cheap = isinstance(A, Matrix) and isinstance(M, Jacobi | None)
+    cheap = isinstance(A, Matrix) and isinstance(M, Diagonal)
     recurrences: dict[str, Callable[..., Outcome]] = {
         "cg": _cg.recur,
         "bicgstab": _bicgstab.recur,
