@@ -1,5 +1,7 @@
 import itertools
+import math
 import os
+import random
 
 # Before JAX starts: test processes share the GPU, and the sharding tests need several devices.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -23,8 +25,13 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    tests = itertools.groupby(items, lambda item: item.function)
-    items[:] = [case for _, cases in tests for case in list(cases)[:: config.option.every]]
+    """Draws the cases, as a stride could meet only one value of a parameter. All runs agree."""
+    kept = set()
+    for _, group in itertools.groupby(items, lambda item: item.function):
+        cases = list(group)
+        count = math.ceil(len(cases) / config.option.every)
+        kept.update(random.Random(cases[0].nodeid).sample(cases, count))
+    items[:] = [item for item in items if item in kept]
 
 
 def pytest_generate_tests(metafunc):
