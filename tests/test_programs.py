@@ -19,9 +19,8 @@ ROOT = Path(__file__).parent.parent
 
 def python(*arguments, cwd=ROOT, **environment):
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(
-        command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, check=False
-    )
+    env = os.environ | {"XLA_FLAGS": ""} | environment  # compiled as for a user, in CI too
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
 
 
 @pytest.mark.parametrize("file", [None, "graph.mtx", "graph.npz"])
