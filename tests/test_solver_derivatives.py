@@ -130,6 +130,23 @@ def test_derivatives_start_from_zero_and_ignore_atol(solver):
     np.testing.assert_allclose(tangent, 1e-9, rtol=1e-5)
 
 
+@pytest.mark.parametrize("setting", ["x0", "rtol", "M", "function M"])
+def test_the_derivative_in_a_setting_alone_is_zero(solver, setting):
+    A = spgpu.hell(D)
+
+    def solve(t):
+        settings = {
+            "x0": {"x0": t * B},
+            "rtol": {"rtol": t * 1e-9},
+            "M": {"M": t * A},
+            "function M": {"M": lambda r: t * r},
+        }
+        return solver(A, B, **settings[setting])[0].sum()
+
+    close(jax.jvp(solve, (1.0,), (1.0,)), (2.0, 0.0))
+    assert jax.grad(solve)(1.0) == 0
+
+
 def test_a_failed_derivative_is_nan(solver):
     x, pull_back = jax.vjp(lambda b: solver(spgpu.hell(D), b, maxiter=1)[0], np.array([2.0, 0]))
     assert_close(x, np.array([1.0, 0]))
@@ -191,3 +208,19 @@ def test_a_batch_sharded_over_an_explicit_mesh(solver, rng):
     close(y, np.array([1, 0.5, 0.25, 0.125]))
     assert x.sharding.spec == P(None, "i")
     close(csr @ np.asarray(x), block)
+
+
+@pytest.mark.parametrize("split", ["A", "x0", "rtol"])
+def test_a_batch_over_an_explicit_mesh_may_share_its_right_side(solver, split):
+    mesh = jax.make_mesh((4,), ("i",), (AxisType.Explicit,), devices=jax.devices("cpu"))
+    with jax.default_device(jax.devices("cpu")[0]):
+        A = spgpu.hell(D)
+    scales = np.arange(1.0, 5)
+
+    def solve(t):
+        own = {"A": t * A, "x0": t * B, "rtol": t * 1e-12}
+        return solver(**{"A": A, "b": B, split: own[split]})[0]
+
+    with jax.set_mesh(mesh):
+        x = jax.vmap(solve)(jax.device_put(scales, P("i")))
+    close(x, np.ones((4, 2)) / (scales[:, None] if split == "A" else 1))

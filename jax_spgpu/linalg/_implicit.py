@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jax_spgpu._arguments import is_traced
 from jax_spgpu._matrix import Matrix
 from jax_spgpu._primitives.base import placed_like, typed_alike, whole
 from jax_spgpu._shard.matrix import Sharded
@@ -56,14 +57,19 @@ def _solve_vector(
     rtol = jnp.asarray(DEFAULT_RTOL if settings.rtol is None else settings.rtol, real)
     atol, maxiter = jnp.asarray(settings.atol, real), jnp.asarray(settings.maxiter, jnp.int32)
     # Under shard_map, custom_linear_solve needs all that it closes over to vary alike.
-    response = jax.make_jaxpr(lambda b: apply(A, apply(M, b)))(b).out_avals
-    A, M, b, x0, rtol, atol, maxiter = typed_alike((A, M, b, x0, rtol, atol, maxiter), response)
+    step = jax.make_jaxpr(lambda b: apply(A, apply(M, b)))(b)
+    captured = list(filter(is_traced, step.consts))
+    A, M, b, x0, rtol, atol, maxiter, captured = typed_alike(
+        (A, M, b, x0, rtol, atol, maxiter, captured), step.out_avals
+    )
 
     # JAX calls one function for the solution and for its derivatives, which must not inherit x0 and
     # atol. So the system gets a second row of unknowns, which are 1, and 0 in every derivative. A
     # whole row splits over devices as the first does, and XLA never stores it.
     def extended(unknowns: Array) -> Array:
-        return jnp.stack([apply(A, unknowns[0]), unknowns[1]])
+        # JAX's rule fails if nothing that the system reads has a tangent, so it reads M and x0 too.
+        jax.lax.optimization_barrier((captured, x0, rtol, atol))
+        return _two_rows(apply(A, unknowns[0]), unknowns[1])
 
     def invert(A: Any, M: Any, _: Any, sides: Array) -> tuple[Array, Any]:
         is_primal = _is_nonzero(sides[1])
@@ -81,7 +87,7 @@ def _solve_vector(
             maxiter,
         )
         failed = report[0] > Status.ROUNDING
-        return jnp.stack([x if keep else jnp.where(failed, jnp.nan, x), sides[1]]), report
+        return _two_rows(x if keep else jnp.where(failed, jnp.nan, x), sides[1]), report
 
     A_transposed = transposed(A, b)
     backwards = partial(invert, A_transposed, _transposed_preconditioner(M, b, method))
@@ -94,6 +100,11 @@ def _solve_vector(
     )
     good_enough = Status.ROUNDING if settings.rtol is None else Status.CONVERGED
     return unknowns[0], Info(status <= good_enough, status, iterations, residual)
+
+
+def _two_rows(first: Array, second: Array) -> Array:
+    """Unlike `stack`, it lets `vmap` over an explicit mesh map only one of them."""
+    return jnp.pad(first[None], ((0, 1), (0, 0))) + jnp.pad(second[None], ((1, 0), (0, 0)))
 
 
 def _is_nonzero(equal: Array) -> Array:
