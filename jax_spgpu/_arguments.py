@@ -28,8 +28,9 @@ def dense(value: Any, name: str) -> Array:
         return jnp.asarray(value)
     except (TypeError, ValueError) as error:
         cure = "; for two sparse operands, use SciPy or make one dense with todense()"
+        of_dtype = f" of {value.dtype}" if isinstance(value, np.ndarray) else ""
         raise TypeError(
-            f"{name} must be a dense array of numbers, got {type(value).__name__}"
+            f"{name} must be a dense array of numbers, got {type(value).__name__}{of_dtype}"
             + (cure if is_sparse(value) else "")
         ) from error
 

@@ -165,6 +165,7 @@ def test_a_long_chain_replays_with_new_operands(build, rng):
         (lambda A: A @ 1.0, ValueError, "x must have length 3"),
         (lambda A: A @ A.T, TypeError, "x must be a dense array"),
         (lambda A: A @ sp.eye_array(3), TypeError, "x must be a dense array"),
+        (lambda A: A @ np.zeros(3, "V2"), TypeError, r"got ndarray of \|V2"),
         (lambda A: A * np.ones(3), ValueError, "factor must be a scalar"),
         (lambda A: A * A, ValueError, "factor must be a scalar"),
         (lambda A: spgpu.spmv(np.ones((2, 3)), np.ones(3)), TypeError, "A must be HELL or ELL"),
