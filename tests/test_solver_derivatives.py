@@ -20,6 +20,7 @@ from helpers import (
 )
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
+from meshes import make_mesh
 
 import jax_spgpu as spgpu
 from jax_spgpu.linalg import bicgstab, cg, gmres, jacobi
@@ -199,20 +200,20 @@ def test_each_shard_solves_its_own_system(solver, varying, rng):
 
 def test_a_batch_sharded_over_an_explicit_mesh(solver, rng):
     csr, block = dominant(grid(3), hermitian=True), random(rng, (9, 8))
-    mesh = jax.make_mesh((4,), ("i",), (AxisType.Explicit,), devices=jax.devices("cpu"))
+    mesh = make_mesh(4, AxisType.Explicit)
     with jax.default_device(jax.devices("cpu")[0]):
         A, diagonal = spgpu.hell(csr), spgpu.hell(np.diag([1.0, 2, 4, 8]))
     with jax.set_mesh(mesh):
-        x, _ = solver(A, jax.device_put(block, P(None, "i")), rtol=1e-13)
-        y, _ = solver(diagonal, jax.device_put(np.ones(4), P("i")))
+        x, _ = solver(A, jax.device_put(block, P(None, "rows")), rtol=1e-13)
+        y, _ = solver(diagonal, jax.device_put(np.ones(4), P("rows")))
     close(y, np.array([1, 0.5, 0.25, 0.125]))
-    assert x.sharding.spec == P(None, "i")
+    assert x.sharding.spec == P(None, "rows")
     close(csr @ np.asarray(x), block)
 
 
 @pytest.mark.parametrize("split", ["A", "x0", "rtol"])
 def test_a_batch_over_an_explicit_mesh_may_share_its_right_side(solver, split):
-    mesh = jax.make_mesh((4,), ("i",), (AxisType.Explicit,), devices=jax.devices("cpu"))
+    mesh = make_mesh(4, AxisType.Explicit)
     with jax.default_device(jax.devices("cpu")[0]):
         A = spgpu.hell(D)
     scales = np.arange(1.0, 5)
@@ -222,5 +223,5 @@ def test_a_batch_over_an_explicit_mesh_may_share_its_right_side(solver, split):
         return solver(**{"A": A, "b": B, split: own[split]})[0]
 
     with jax.set_mesh(mesh):
-        x = jax.vmap(solve)(jax.device_put(scales, P("i")))
+        x = jax.vmap(solve)(jax.device_put(scales, P("rows")))
     close(x, np.ones((4, 2)) / (scales[:, None] if split == "A" else 1))
